@@ -1,0 +1,14 @@
+"""The errors that tosagen raises about its user's input."""
+
+
+class TosagenError(ValueError):
+    """The input (a model, a file, a specification) cannot be used. The message says why."""
+
+
+class UnsupportedError(TosagenError):
+    """The input is sound, and the target cannot express it."""
+
+    def __init__(self, message: str, remedies: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.remedies = remedies
+        """Spec-string parts, such as "+FP+bf16", of which any one would lift the refusal."""

@@ -1,0 +1,16 @@
+"""PyTorch's arithmetic on top of the generated builder, so that lowerings read like maths.
+
+Each layer builds on the one before: `base`, `casts`, `movement`, `elementwise`, `reductions`.
+They broadcast, promote types and fold constants as PyTorch does, and take an exact detour
+through another type where the target lacks an operator at the type in hand.
+"""
+
+from tosagen.maths.reductions import Reductions
+from tosagen.maths.value import Array, Operand, Quantized, Scalar, Value
+
+
+class Maths(Reductions):
+    """What a lowering computes with."""
+
+
+__all__ = ["Array", "Maths", "Operand", "Quantized", "Scalar", "Value"]

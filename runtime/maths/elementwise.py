@@ -1,0 +1,179 @@
+"""Elementwise arithmetic, comparison and selection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import inf
+
+import torch
+
+from tosagen.core.dtypes import INTEGER_RANGES, is_float
+from tosagen.core.graph import Tensor
+from tosagen.generated.enums import DType
+from tosagen.maths.movement import Movement
+from tosagen.maths.types import promote
+from tosagen.maths.value import Array, Operand, Scalar, Value, broadcast_shape, collapse, shape_of
+
+_TORCH_NAMES = {"EQUAL": "eq", "NEGATE": "neg", "LOGICAL_LEFT_SHIFT": "bitwise_left_shift"} | {
+    "ARITHMETIC_RIGHT_SHIFT": "bitwise_right_shift"
+}
+_COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
+_ON_BOOLS = {
+    **dict.fromkeys(("ADD", "BITWISE_OR", "MAXIMUM"), "LOGICAL_OR"),
+    **dict.fromkeys(("MUL", "BITWISE_AND", "MINIMUM"), "LOGICAL_AND"),
+    "BITWISE_XOR": "LOGICAL_XOR",
+    "BITWISE_NOT": "LOGICAL_NOT",
+}
+
+
+def _unary(op: str) -> Callable[[Elementwise, Operand], Array]:
+    return lambda m, x: m.elementwise(op, [x])
+
+
+def _binary(op: str) -> Callable[[Elementwise, Operand, Operand], Array]:
+    return lambda m, x, y: m.elementwise(op, [x, y])
+
+
+class Elementwise(Movement):
+    add, sub, mul = _binary("ADD"), _binary("SUB"), _binary("MUL")
+    maximum, minimum = _binary("MAXIMUM"), _binary("MINIMUM")
+    eq, gt, ge = _binary("EQUAL"), _binary("GREATER"), _binary("GREATER_EQUAL")
+    logical_and, logical_or = _binary("LOGICAL_AND"), _binary("LOGICAL_OR")
+    logical_xor, logical_not = _binary("LOGICAL_XOR"), _unary("LOGICAL_NOT")
+    abs, neg, floor, ceil = _unary("ABS"), _unary("NEGATE"), _unary("FLOOR"), _unary("CEIL")
+    exp, log, erf, tanh = _unary("EXP"), _unary("LOG"), _unary("ERF"), _unary("TANH")
+    reciprocal, rsqrt, sigmoid = _unary("RECIPROCAL"), _unary("RSQRT"), _unary("SIGMOID")
+
+    def lt(self, x: Operand, y: Operand) -> Array:
+        return self.gt(y, x)
+
+    def le(self, x: Operand, y: Operand) -> Array:
+        return self.ge(y, x)
+
+    def ne(self, x: Operand, y: Operand) -> Array:
+        return self.logical_not(self.eq(x, y))
+
+    def div(self, x: Operand, y: Operand) -> Array:
+        """True division. TOSA has only the reciprocal, so this can be off in the last place."""
+        dtype = promote([x, y, 1.0])
+        wide = dtype if dtype.itemsize >= 4 else torch.float32
+        return self.cast(self.mul(self.cast(x, wide), self.reciprocal(self.cast(y, wide))), dtype)
+
+    def elementwise(
+        self,
+        op: str,
+        operands: Sequence[Operand],
+        dtype: torch.dtype | None = None,
+        **attributes: object,
+    ) -> Array:
+        """Apply a TOSA operator to operands brought to `dtype` (by default the promoted type)."""
+        dtype = dtype or promote(operands)
+        if dtype == torch.bool:
+            op = _ON_BOOLS.get(op, op)
+        elif op in ("FLOOR", "CEIL") and not dtype.is_floating_point:
+            return self.cast(operands[0], dtype)
+        arrays = [self.cast(operand, dtype) for operand in operands]
+        if not any(isinstance(array, Value) for array in arrays):
+            return _fold(op, arrays)
+        names = [parameter.name for parameter in self.graph.definition(op).parameters]
+        storage = self.storage(dtype)
+        result = torch.bool if op in _COMPARISONS else dtype
+        if dtype == torch.uint8 or not self.supports(
+            op, **{names[0]: storage}, output=self.storage(result)
+        ):
+            detour = self._detour(op, arrays, attributes)
+            if detour is not None:
+                return self.cast(detour, result)
+        values = self.align(arrays)
+        tensors = {name: value.tensor for name, value in zip(names, values, strict=False)}
+        (tensor,) = self.graph.emit(op, tensors | attributes, [self.storage(result)])
+        return self._broadcast(self.wrap(tensor, result), arrays)
+
+    def where(self, condition: Operand, x: Operand, y: Operand) -> Array:
+        dtype = promote([x, y])
+        arrays = [self.cast(condition, torch.bool), self.cast(x, dtype), self.cast(y, dtype)]
+        if not any(isinstance(array, Value) for array in arrays):
+            return _fold("WHERE", arrays)
+        mask, *values = self.align(arrays)
+        chosen = self.carry("SELECT", values, lambda t, u: self.builder.select(mask.tensor, t, u))
+        return self._broadcast(chosen, arrays)
+
+    def clamp(self, x: Array, low: Scalar | None = None, high: Scalar | None = None) -> Array:
+        """Limit `x`, in its own type. NaN stays NaN, and `high` wins if the bounds cross."""
+        if low is None and high is None:
+            return x
+        if not isinstance(x, Value):
+            return x.clamp(low, high)
+        if low != low or high != high:
+            return self.constant(torch.nan, x.dtype).expand(x.shape)
+        least, most = INTEGER_RANGES.get(x.tensor.dtype, (-inf, inf))
+        upper = most if high is None else max(min(high, most), least)
+        lower = least if low is None else min(max(low, least), upper)
+        if self.supports("CLAMP", input=x.tensor.dtype):
+            clamped = self.builder.clamp(x.tensor, min_val=lower, max_val=upper)
+            return Value(clamped, x.dtype, x.shape)
+        limited = x if lower == least else self.maximum(x, self.constant(lower, x.dtype))
+        return limited if upper == most else self.minimum(limited, self.constant(upper, x.dtype))
+
+    def align(self, arrays: Sequence[Array]) -> list[Value]:
+        """Give operands one rank. A constant stays collapsed where it was expanded."""
+        rank = max(array.ndim for array in arrays)
+        return [
+            self.value(self.to_rank(a if isinstance(a, Value) else collapse(a), rank))
+            for a in arrays
+        ]
+
+    def _broadcast(self, result: Value, operands: Sequence[Array]) -> Array:
+        shape = broadcast_shape(*map(shape_of, operands))
+        if not shape:
+            result.shape = shape
+        return result if result.shape == shape else self.expand(result, shape)
+
+    def _detour(self, op: str, arrays: list[Array], attributes: dict[str, object]) -> Array | None:
+        """Compute `op` exactly by other means, or give None to let its checks refuse it."""
+        dtype = arrays[0].dtype
+        storage = self.storage(dtype)
+        if is_float(storage):
+            widens = storage != DType.FP32 and self.supports(
+                "CAST", input=storage, output=DType.FP32
+            )
+            return self.elementwise(op, arrays, torch.float32, **attributes) if widens else None
+        if dtype.itemsize < 4:
+            return self.elementwise(op, arrays, torch.int32, **attributes)
+        if storage != DType.INT32 or not self.supports("GREATER", input1=DType.FP32):
+            return None
+        if op in _COMPARISONS:
+            left, right = self._ordered_like(*self.align(arrays))
+            (tensor,) = self.graph.emit(op, {"input1": left, "input2": right})
+            return self._broadcast(self.wrap(tensor), arrays)
+        x, y = arrays[0], arrays[-1]
+        match op:
+            case "MAXIMUM":
+                return self.where(self.gt(x, y), x, y)
+            case "MINIMUM":
+                return self.where(self.gt(x, y), y, x)
+            case "NEGATE":
+                return self.sub(0, x)
+            case "BITWISE_NOT":
+                return self.sub(-1, x)
+            case "ABS":
+                return self.mul(x, self.where(self.gt(0, x), -1, 1))
+        return None
+
+    def _ordered_like(self, x: Value, y: Value) -> tuple[Tensor, Tensor]:
+        """Two fp32 tensors that compare as the int32 `x` and `y` do."""
+        if self.is_small(x) or self.is_small(y):
+            # Rounding keeps order, and cannot take a large number to a small one.
+            return self.to_carriers(x, False)[0], self.to_carriers(y, False)[0]
+        (x_high, x_low), (y_high, y_low) = self.to_carriers(x, True), self.to_carriers(y, True)
+        high = self.builder.sub(x_high, y_high)
+        return self.builder.mul(high, self.number(2**16, high)), self.builder.sub(y_low, x_low)
+
+
+def _fold(op: str, constants: Sequence[Array]) -> torch.Tensor:
+    result: torch.Tensor
+    if op == "INTDIV":
+        result = torch.div(*constants, rounding_mode="trunc")  # type: ignore[arg-type]
+    else:
+        result = getattr(torch, _TORCH_NAMES.get(op, op.lower()))(*constants)
+    return result

@@ -1,0 +1,82 @@
+"""Reductions over dimensions. `dims` of None means all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import torch
+
+from tosagen.generated.enums import DType
+from tosagen.maths.elementwise import Elementwise
+from tosagen.maths.movement import axis
+from tosagen.maths.value import Array, Value
+
+Dims = int | Sequence[int] | None
+
+_COMBINERS = {
+    "REDUCE_SUM": "ADD",
+    "REDUCE_PRODUCT": "MUL",
+    "REDUCE_MAX": "MAXIMUM",
+    "REDUCE_MIN": "MINIMUM",
+    "REDUCE_ANY": "LOGICAL_OR",
+    "REDUCE_ALL": "LOGICAL_AND",
+}
+_ON_BOOLS = {"REDUCE_MAX": "REDUCE_ANY", "REDUCE_MIN": "REDUCE_ALL"}
+
+
+def axes(dims: Dims, rank: int) -> list[int]:
+    """The sorted axes that `dims` names. A rank-0 tensor has none."""
+    if dims is None or not rank:
+        return list(range(rank))
+    return sorted({axis(dim, rank) for dim in ([dims] if isinstance(dims, int) else dims)})
+
+
+def _reduction(op: str) -> Callable[[Reductions, Array, Dims, bool], Array]:
+    return lambda m, x, dims, keepdim: m.reduce(op, x, dims, keepdim)
+
+
+class Reductions(Elementwise):
+    sum, prod = _reduction("REDUCE_SUM"), _reduction("REDUCE_PRODUCT")
+    amax, amin = _reduction("REDUCE_MAX"), _reduction("REDUCE_MIN")
+    any, all = _reduction("REDUCE_ANY"), _reduction("REDUCE_ALL")
+
+    def mean(self, x: Array, dims: Dims, keepdim: bool) -> Array:
+        count = prod(x.shape[dim] for dim in axes(dims, x.ndim))
+        return self.cast(self.mul(self.sum(self.widen(x), dims, keepdim), 1 / count), x.dtype)
+
+    def reduce(self, op: str, x: Array, dims: Dims, keepdim: bool) -> Array:
+        """Apply a REDUCE operator in the type of `x`, one axis at a time."""
+        reduced, dtype = axes(dims, x.ndim), x.dtype
+        kept = [size for dim, size in enumerate(x.shape) if dim not in reduced]
+        if dtype == torch.bool:
+            op = _ON_BOOLS.get(op, op)
+        elif op in ("REDUCE_SUM", "REDUCE_PRODUCT"):
+            x = self.widen(x)
+        for dim in reversed(reduced):
+            if x.shape[dim] != 1:
+                x = self._reduce_axis(op, self.value(x), dim)
+        x = self.cast(x, dtype)
+        return x if keepdim else self.reshape(x, kept)
+
+    def _reduce_axis(self, op: str, x: Value, dim: int) -> Array:
+        storage = x.tensor.dtype
+        if x.dtype.is_floating_point or (
+            self.supports(op, input=storage) and x.dtype != torch.uint8
+        ):
+            (tensor,) = self.graph.emit(op, {"input": x.tensor, "axis": dim})
+            return self.wrap(tensor, x.dtype)
+        if x.dtype.itemsize < 4:
+            return self._reduce_axis(op, self.value(self.cast(x, torch.int32)), dim)
+        if op in _ON_BOOLS and self.is_small(x) and self.supports(op, input=DType.FP32):
+            (tensor,) = self.graph.emit(op, {"input": self.to_carriers(x, False)[0], "axis": dim})
+            return self.from_carriers((tensor,), x.dtype)
+        return self._reduce_by_halving(_COMBINERS[op], x, dim)
+
+    def _reduce_by_halving(self, op: str, x: Array, dim: int) -> Array:
+        while (size := x.shape[dim]) > 1:
+            half = size // 2
+            pair = [self.narrow(x, dim, 0, half), self.narrow(x, dim, half, half)]
+            odd = [self.narrow(x, dim, size - 1, 1)] if size % 2 else []
+            x = self.cat([self.elementwise(op, pair), *odd], dim)
+        return x

@@ -1,0 +1,75 @@
+"""What stands for a PyTorch tensor while a graph is lowered."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING, TypeAlias
+
+import torch
+
+from tosagen.core.graph import Shape, Tensor
+
+if TYPE_CHECKING:
+    from tosagen.maths import Maths
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor that is computed at run time. Constants stay real `torch.Tensor`s."""
+
+    tensor: Tensor
+    dtype: torch.dtype
+    """PyTorch's type. The tensor's may be narrower (int64) or wider (uint8)."""
+    shape: Shape
+    """PyTorch's shape. The tensor's is (1,) for rank 0 where the target cannot reshape that."""
+    small: bool = False
+    """These integers are known to lie within 2**24 of zero, so fp32 holds them exactly."""
+    carriers: tuple[Tensor, ...] = ()
+    """The same integers in fp32 (whole, or as high and low halves), if a detour made them."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def numel(self) -> int:
+        return prod(self.shape)
+
+
+class Quantized(ABC):
+    """A float tensor that is held as integers with a scale."""
+
+    shape: Shape
+    dtype: torch.dtype
+
+    @abstractmethod
+    def codes(self, m: Maths) -> tuple[Value, float, int]:
+        """Give the integers, their scale and their zero point."""
+
+    @abstractmethod
+    def dequantize(self, m: Maths) -> Array:
+        """Give the floats."""
+
+
+Scalar: TypeAlias = bool | int | float
+Array: TypeAlias = Value | torch.Tensor
+Operand: TypeAlias = Value | torch.Tensor | Scalar
+
+
+def shape_of(operand: Operand) -> Shape:
+    return () if isinstance(operand, int | float) else tuple(operand.shape)
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(map(max, zip(*padded, strict=True)))
+
+
+def collapse(constant: torch.Tensor) -> torch.Tensor:
+    """Shrink to size 1 each dimension along which a constant was expanded."""
+    strides = constant.stride()
+    if 0 not in strides:
+        return constant
+    return constant[tuple(slice(None) if stride else slice(1) for stride in strides)]

@@ -1,5 +1,21 @@
 """Output shapes and `ERROR_IF` conditions: what the XML lacks, written once for all versions."""
 
+from tosagen.core.rules import (  # noqa: F401 (importing a family registers its rules)
+    block_scaled,
+    control_flow,
+    conversion,
+    convolution,
+    elementwise,
+    fourier,
+    gather,
+    layout,
+    matmul,
+    pooling,
+    reduction,
+    resize,
+    shapes,
+    variables,
+)
 from tosagen.core.rules.base import RULES, Call
 
 __all__ = ["RULES", "Call"]

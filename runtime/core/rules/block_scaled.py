@@ -1,0 +1,93 @@
+"""Operators that take values and their per-block scales as separate tensors."""
+
+from collections.abc import Sequence
+
+from tosagen.core.graph import Shape, Tensor
+from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.convolution import convolve
+from tosagen.core.rules.gather import gathered
+from tosagen.core.rules.layout import reshaped
+from tosagen.core.rules.matmul import product_with_transpose
+from tosagen.core.rules.operands import at_least, check_blocks, check_equal
+
+
+def _block_size(call: Call) -> int:
+    return int(call.arguments["block_size"].removeprefix("BLOCK_SIZE_"))
+
+
+def _scale_shape(call: Call, name: str, shape: Shape) -> Shape:
+    """Give the shape of the scales of values of this shape."""
+    block = _block_size(call)
+    if block == 1:
+        raise call.error("block_size may be 1 only for values without scales")
+    check_blocks(call, name, shape, block)
+    return (*shape[:-1], shape[-1] // block)
+
+
+def _check_scales(call: Call, name: str, values: Tensor, scales: Tensor) -> None:
+    expected = _scale_shape(call, name, values.shape)
+    if scales.shape != expected:
+        raise call.error(
+            f"the scales of {name} have shape {list(scales.shape)}, and need {list(expected)}"
+        )
+
+
+def _pair(call: Call, prefix: str) -> Shape:
+    values: Tensor = call.arguments[f"{prefix}_data"]
+    _check_scales(call, f"{prefix}_data", values, call.arguments[f"{prefix}_scale"])
+    return values.shape
+
+
+def _listed(call: Call, name: str) -> Shape:
+    """Check a list that holds values and perhaps their scales, and give the values' shape."""
+    tensors: Sequence[Tensor] = call.arguments[name]
+    if len(tensors) not in (1, 2):
+        raise call.error(f"{name} has {len(tensors)} tensors, and needs 1 or 2")
+    check_equal(call, f"the lengths of {name} and output", len(tensors), len(call.outputs))
+    if len(tensors) == 2:
+        _check_scales(call, name, *tensors)
+    elif _block_size(call) != 1:
+        raise call.error(f"block_size is {_block_size(call)}, and must be 1 without scales")
+    return tensors[0].shape
+
+
+def _listed_output(call: Call, shape: Shape | None) -> list[Shape] | None:
+    if shape is None:
+        return None
+    return [shape, _scale_shape(call, "output", shape)] if len(call.outputs) == 2 else [shape]
+
+
+@rule("CAST_FROM_BLOCK_SCALED")
+def cast_from(call: Call) -> list[Shape]:
+    return [_pair(call, "input")]
+
+
+@rule("CAST_TO_BLOCK_SCALED")
+def cast_to(call: Call) -> list[Shape]:
+    shape = call.arguments["input_data"].shape
+    return [shape, _scale_shape(call, "input_data", shape)]
+
+
+@rule("CONV2D_BLOCK_SCALED")
+def convolution(call: Call) -> list[Shape] | None:
+    shape, weight = _pair(call, "input"), _pair(call, "weight")
+    check_equal(call, "the channels of input and weight", shape[3], weight[3])
+    return convolve(call, shape, weight[1:3], weight[0])
+
+
+@rule("MATMUL_T_BLOCK_SCALED")
+def matmul(call: Call) -> list[Shape]:
+    return product_with_transpose(call, _pair(call, "A"), _pair(call, "B"))
+
+
+@rule("RESHAPE_BLOCK_SCALED")
+def reshape(call: Call) -> list[Shape] | None:
+    return _listed_output(call, reshaped(call, _listed(call, "input"), "new_value_shape"))
+
+
+@rule("ROW_GATHER_BLOCK_SCALED")
+def row_gather(call: Call) -> list[Shape] | None:
+    shape, row_count = _listed(call, "values"), at_least(call, "row_count", 1, 1)
+    if len(shape) != 3:
+        raise call.error(f"values has shape {list(shape)}, and needs rank 3")
+    return _listed_output(call, None if row_count is None else gathered(call, shape, row_count[0]))

@@ -1,0 +1,80 @@
+"""Convolutions, and the fully connected layer that shares their operands."""
+
+from tosagen.core.graph import Shape
+from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.operands import (
+    at_least,
+    check_equal,
+    check_zero_point,
+    integers,
+    shape_of,
+)
+from tosagen.core.rules.windows import slide
+
+
+def convolve(call: Call, shape: Shape, kernel: Shape, channels: int) -> list[Shape] | None:
+    """Give the output's shape, for an input laid out as batch, spatial axes, channels."""
+    _check_bias(call, channels)
+    count = len(kernel)
+    pad = at_least(call, "pad", 2 * count, 0)
+    stride, dilation = at_least(call, "stride", count, 1), at_least(call, "dilation", count, 1)
+    if pad is None or stride is None or dilation is None:
+        return None
+    window = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
+    return [(shape[0], *slide(call, shape[1:-1], window, pad, stride), channels)]
+
+
+def _operands(call: Call, weight_channel_axis: int) -> tuple[Shape, Shape]:
+    """Check the zero points and the channels, and give the input's and the weight's shapes."""
+    check_zero_point(call, "input_zp", call.arguments["input"].dtype)
+    check_zero_point(call, "weight_zp", call.arguments["weight"].dtype)
+    shape, weight = shape_of(call, "input"), shape_of(call, "weight")
+    check_equal(call, "the channels of input and weight", shape[-1], weight[weight_channel_axis])
+    return shape, weight
+
+
+def _check_bias(call: Call, channels: int) -> None:
+    (length,) = call.arguments["bias"].shape
+    if length not in (1, channels):
+        raise call.error(f"bias has {length} values, and needs 1 or {channels}")
+
+
+@rule("CONV2D", "CONV3D")
+def convolution(call: Call) -> list[Shape] | None:
+    shape, weight = _operands(call, -1)
+    return convolve(call, shape, weight[1:-1], weight[0])
+
+
+@rule("DEPTHWISE_CONV2D")
+def depthwise(call: Call) -> list[Shape] | None:
+    shape, weight = _operands(call, 2)
+    return convolve(call, shape, weight[:2], weight[2] * weight[3])
+
+
+@rule("TRANSPOSE_CONV2D")
+def transposed(call: Call) -> list[Shape] | None:
+    shape, weight = _operands(call, -1)
+    _check_bias(call, weight[0])
+    pad, stride = integers(call, "out_pad", 4), at_least(call, "stride", 2, 1)
+    if pad is None or stride is None:
+        return None
+    kernel = weight[1:3]
+    if min(pad[:2]) <= -kernel[0] or min(pad[2:]) <= -kernel[1]:
+        raise call.error(f"out_pad {list(pad)} must crop less than the kernel {list(kernel)}")
+    height = (shape[1] - 1) * stride[0] + pad[0] + pad[1] + kernel[0]
+    width = (shape[2] - 1) * stride[1] + pad[2] + pad[3] + kernel[1]
+    if height < 1 or width < 1:
+        raise call.error(f"out_pad {list(pad)} leaves an output of {height} by {width}")
+    result = (shape[0], height, width, weight[0])
+    if call.arguments.get("out_shape") is not None:
+        check_equal(call, "out_shape and the output's shape", integers(call, "out_shape"), result)
+    return [result]
+
+
+@rule("FULLY_CONNECTED")
+def fully_connected(call: Call) -> list[Shape]:
+    shape, weight = _operands(call, -1)
+    # The specification lets the bias broadcast here, but Arm's reference model does not.
+    (length,) = call.arguments["bias"].shape
+    check_equal(call, "the lengths of bias and weight", length, weight[0])
+    return [(shape[0], weight[0])]

@@ -1,0 +1,41 @@
+"""Variables, which are declared once and then keep their shape and type."""
+
+from tosagen.core.graph import Shape, Tensor
+from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.operands import at_least
+
+
+def _declared(call: Call, tensor: Tensor | None) -> Tensor:
+    """Find the variable that `tensor` is written to or read from."""
+    name = call.arguments["name"]
+    variable = call.graph.variables.get(name)
+    if variable is None:
+        raise call.error(f"no variable named {name!r} has been declared")
+    if tensor is not None and (tensor.shape, tensor.dtype) != (variable.shape, variable.dtype):
+        raise call.error(
+            f"the variable {name!r} is {variable.dtype}{list(variable.shape)}, not "
+            f"{tensor.dtype}{list(tensor.shape)}"
+        )
+    return variable
+
+
+@rule("VARIABLE")
+def declare(call: Call) -> list[Shape]:
+    name, initial = call.arguments["name"], call.arguments.get("initial_value")
+    if name in call.graph.variables:
+        raise call.error(f"a variable named {name!r} has already been declared")
+    shape = at_least(call, "var_shape", None, 1)
+    if isinstance(initial, Tensor) and shape is not None and initial.shape != shape:
+        raise call.error(f"initial_value has shape {list(initial.shape)}, not {list(shape)}")
+    return []
+
+
+@rule("VARIABLE_WRITE")
+def write(call: Call) -> list[Shape]:
+    _declared(call, call.arguments["input1"])
+    return []
+
+
+@rule("VARIABLE_READ")
+def read(call: Call) -> list[Shape]:
+    return [_declared(call, call.outputs[0]).shape]

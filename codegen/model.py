@@ -1,11 +1,12 @@
 """The facts of one TOSA specification, free of prose and of the dialect that they were read from.
 
 Readers sort whatever has no meaningful order (operators, type rows, alternatives, extensions,
-enums), so that equal facts give equal models.
+enums), so that equal facts give equal models. `Spec.source` and each `line` say where a fact was
+read, for messages, and take no part in equality.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Category = Literal["input", "attribute", "output"]
@@ -37,6 +38,7 @@ class Extension:
     name: str
     profiles: tuple[str, ...]
     """The profiles that it can extend."""
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Level:
     name: str
     limits: Mapping[str, int]
     """By upper-case name: {"MAX_RANK": 6}."""
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,14 @@ class EnumValue:
     name: str
     value: int
     extension: str | None = None
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Enum:
     name: str
     values: tuple[EnumValue, ...]
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,7 @@ class Limit:
 
     value: str
     limit: str
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,7 @@ class Argument:
     """The profiles in which this input must be a compile-time constant."""
     constant_unless: tuple[str, ...] = ()
     """The extensions that lift that rule."""
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,7 @@ class TypeRow:
     """A value for each of `Operator.type_variables`: "i8_t", a size such as "256", or None."""
     needs: Requirement
     """Never empty: a row that belongs to every profile lists each as an alternative."""
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,7 @@ class Operator:
     type_variables: tuple[str, ...]
     rows: tuple[TypeRow, ...]
     """Empty where the spec restricts neither types nor profiles."""
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -121,3 +130,5 @@ class Spec:
     levels: tuple[Level, ...]
     enums: tuple[Enum, ...]
     operators: tuple[Operator, ...]
+    source: str = field(default="", compare=False)
+    line: int = field(default=0, compare=False, repr=False)

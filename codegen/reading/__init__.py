@@ -1,0 +1,31 @@
+"""Reads a specification, from Arm's XML or from the project's JSON, into the one model."""
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from tosagen.codegen.model import Spec
+from tosagen.codegen.problems import ProblemLog
+from tosagen.codegen.reading.json_text import build, parse_json
+from tosagen.codegen.reading.normal_form import normalize
+from tosagen.codegen.reading.source import read_text
+from tosagen.codegen.reading.validation import validate
+from tosagen.codegen.reading.xml_spec import read_xml
+
+SPEC_FORMAT = 1
+
+
+def read_spec(path: str | PathLike[str]) -> Spec:
+    """Read XML or JSON, whatever the file's name. A SpecError lists all that is wrong with it."""
+    log = ProblemLog(str(path))
+    text = read_text(Path(path), log)
+    first = text.lstrip()[0]
+    if first == "<":
+        spec = read_xml(text, log)
+    elif first in "{[":
+        spec = build(Spec, parse_json(text, log, SPEC_FORMAT), log)
+    else:
+        raise log.fatal(1, "not a TOSA specification: the file is neither XML nor JSON")
+    validate(spec, log)
+    log.raise_any()
+    return replace(normalize(spec), source=str(path))

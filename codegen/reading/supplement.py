@@ -1,0 +1,56 @@
+"""The facts that reading `tosa.xml` takes and that it does not state: `specs/supplement.json`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from tosagen.codegen.problems import ProblemLog
+from tosagen.codegen.reading.json_text import build, parse_json
+from tosagen.codegen.reading.source import read_text
+
+_Names = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TypeFacts:
+    extensions: _Names = ()
+    """What DEDUCE-EXT stands for in a row with this type."""
+    profile: str | None = None
+    """What it stands for where no type in the row needs an extension."""
+    accessed_as: str | None = None
+    """The type in which an element is read, if that is another."""
+
+
+@dataclass(frozen=True)
+class Errata:
+    """Slips in published drafts, by operator. Anywhere else they are errors."""
+
+    undeclared_variables: Mapping[str, _Names]
+    unset_variables: Mapping[str, _Names]
+    limits: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Supplement:
+    containers: _Names
+    """Argument types that are neither element types nor enums."""
+    types: Mapping[str, TypeFacts]
+    type_sets: Mapping[str, _Names]
+    aliases: Mapping[str, str]
+    """What a type means in an operator that does not declare it."""
+    open_types: Mapping[str, _Names]
+    """By operator, undeclared types that its attributes or its variable decide."""
+    element_names: Mapping[str, tuple[_Names, ...]]
+    """By argument, what limits call its items, should its description no longer say."""
+    draft_errata: Errata
+
+
+@cache
+def supplement() -> Supplement:
+    path = Path(str(files("tosagen.specs"))) / "supplement.json"
+    log = ProblemLog(str(path))
+    facts = build(Supplement, parse_json(read_text(path, log), log, newest_format=1), log)
+    log.raise_any()
+    return facts

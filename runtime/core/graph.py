@@ -72,6 +72,8 @@ class TosaGraph:
         self.tensors: dict[str, Tensor] = {}
         self.origin: Any = None
         """Recorded on each operator that is added."""
+        self.bridge: Any = None
+        """While a program is lowered into this graph, what joins it to visitors."""
         self.depth: int = parent.depth + 1 if parent else 0
         self.variables: dict[str, Tensor] = parent.variables if parent else {}
         """What VARIABLE declared, by name, with any initial value as `data`."""

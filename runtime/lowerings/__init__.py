@@ -1,0 +1,1 @@
+"""Lowerings that take several TOSA operators, and the recipes that bindings name."""

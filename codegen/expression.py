@@ -4,7 +4,10 @@ It has whole numbers, names, `+ - * /`, parentheses and the functions in `FUNCTI
 """
 
 import ast
+import math
+import operator
 import re
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from tosagen.codegen.problems import quoted
@@ -14,6 +17,11 @@ FUNCTIONS = ("length", "rank", "tensor_list_shape")
 MAX_LENGTH = 200
 
 _TOKENS = re.compile(r"(?:(?:[A-Za-z][A-Za-z0-9_]*|[0-9]+)\b|[-+*/() ])+")
+_ARITHMETIC: dict[type[ast.operator], Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+}
 
 
 class ExpressionError(TosagenError):
@@ -50,6 +58,24 @@ def names_in(text: str) -> frozenset[str]:
     nodes = list(ast.walk(parse_expression(text)))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
+
+
+def evaluate(text: str, values: Mapping[str, int]) -> float:
+    """Work out an expression over `values`. Gives NaN where they do not decide it."""
+
+    def value(node: ast.expr) -> float:
+        match node:
+            case ast.Constant(value=int(number)):
+                return number
+            case ast.Name(id=name):
+                return values.get(name, math.nan)
+            case ast.BinOp(left=left, op=ast.Div(), right=right):
+                return value(left) / (value(right) or math.nan)
+            case ast.BinOp(left=left, op=op, right=right):
+                return _ARITHMETIC[type(op)](value(left), value(right))
+        return math.nan
+
+    return value(parse_expression(text))
 
 
 def _is_allowed(node: ast.expr) -> bool:

@@ -22,6 +22,9 @@ class Version:
     patch: int
     draft: bool
 
+    def __str__(self) -> str:
+        return f"{self.label}.{self.patch}{' draft' if self.draft else ''}"
+
     @property
     def label(self) -> str:
         """The version as spec strings write it: "1.0"."""

@@ -1,6 +1,7 @@
 """What is wrong with the generator's input, and where."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
@@ -47,6 +48,15 @@ class ProblemLog:
     def raise_any(self) -> None:
         if self.problems:
             raise SpecError(self.problems)
+
+
+@contextmanager
+def gathering(problems: list[Problem]) -> Iterator[None]:
+    """Add a SpecError's problems to `problems`, and go on after the block."""
+    try:
+        yield
+    except SpecError as error:
+        problems += error.problems
 
 
 def quoted(text: object) -> str:

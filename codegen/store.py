@@ -1,17 +1,17 @@
-"""The facts in `specs/`: where they lie, and how they are laid out so that they diff well."""
+"""The facts in `specs/`, and how they are laid out so that they diff well."""
 
 import json
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from tosagen.codegen.locations import SPECS
 from tosagen.codegen.model import Spec
-from tosagen.codegen.problems import Problem, SpecError
+from tosagen.codegen.problems import Problem, SpecError, gathering
 from tosagen.codegen.reading import SPEC_FORMAT, read_spec
-
-SPECS = Path(str(files("tosagen.specs")))
 
 
 def spec_path(label: str) -> Path:
@@ -37,17 +37,41 @@ def read_specs(paths: list[Path]) -> list[Spec]:
     specs: dict[str, Spec] = {}
     problems: list[Problem] = []
     for path in paths:
-        try:
+        with gathering(problems):
             spec = read_spec(path)
-        except SpecError as error:
-            problems += error.problems
-            continue
-        if (first := specs.setdefault(spec.version.label, spec)) is not spec:
-            cause = f"version {spec.version.label} is also given by {first.source}"
-            problems.append(Problem(spec.source, spec.line, cause))
+            if (first := specs.setdefault(spec.version.label, spec)) != spec:
+                cause = f"version {spec.version.label} is also given by {first.source}"
+                problems.append(Problem(spec.source, spec.line, cause))
     if problems:
         raise SpecError(problems)
     return sorted(specs.values(), key=lambda spec: spec.version)
+
+
+def find_specs(names: Sequence[str]) -> list[Spec]:
+    """Read each of `names`: a file, or a stored version such as "1.0"."""
+    specs: list[Spec] = []
+    problems: list[Problem] = []
+    for name in names:
+        with gathering(problems):
+            specs.append(_find_spec(name))
+    if problems:
+        raise SpecError(problems)
+    return specs
+
+
+def _find_spec(name: str) -> Spec:
+    version = re.fullmatch(r"(?:TOSA-|v)?([0-9]+)[._]([0-9]+)(?:\.([0-9]+))?", name, re.IGNORECASE)
+    if not version or os.path.isfile(name):
+        return read_spec(name)
+    path = spec_path(f"{version[1]}.{version[2]}")
+    if path not in stored_paths():
+        stored = ", ".join(each.stem.removeprefix("tosa-") for each in stored_paths())
+        raise SpecError([Problem(name, None, f"neither a file nor a stored version ({stored})")])
+    spec = read_spec(path)
+    if version[3] not in (None, str(spec.version.patch)):
+        cause = f"the stored release is {spec.version}; give this one as a file"
+        raise SpecError([Problem(name, None, cause)])
+    return spec
 
 
 def spec_json(spec: Spec) -> str:

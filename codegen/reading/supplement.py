@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
-from pathlib import Path
 
+from tosagen.codegen.locations import SPECS
 from tosagen.codegen.problems import ProblemLog
 from tosagen.codegen.reading.json_text import build, parse_json
 from tosagen.codegen.reading.source import read_text
@@ -44,12 +43,13 @@ class Supplement:
     """By operator, undeclared types that its attributes or its variable decide."""
     element_names: Mapping[str, tuple[_Names, ...]]
     """By argument, what limits call its items, should its description no longer say."""
+    renamed_profiles: Mapping[str, str]
     draft_errata: Errata
 
 
 @cache
 def supplement() -> Supplement:
-    path = Path(str(files("tosagen.specs"))) / "supplement.json"
+    path = SPECS / "supplement.json"
     log = ProblemLog(str(path))
     facts = build(Supplement, parse_json(read_text(path, log), log, newest_format=1), log)
     log.raise_any()

@@ -1,0 +1,49 @@
+"""What the comparison of two specifications finds."""
+
+from dataclasses import dataclass
+
+from tosagen.codegen.model import Version
+
+Finding = tuple[str, tuple[str, ...], bool, str]
+"""The first four fields of a Change."""
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    """Such as "type-row-removed"."""
+    subject: tuple[str, ...]
+    """What changed, from the outside in: ("MUL", "shift")."""
+    breaking: bool
+    """Whether a graph or a target that was valid can stop being so, or must be written anew."""
+    message: str
+    operator: str | None = None
+    """The operator that this change lies within."""
+    users: tuple[str, ...] = ()
+    """For a change outside any operator, the operators that rely on what changed."""
+    bindings: tuple[str, ...] = ()
+    """The ATen targets bound to those operators."""
+
+    @property
+    def id(self) -> str:
+        """Depends on nothing but what changed, so it is the same in every report that has it."""
+        return ":".join((self.kind, *self.subject))
+
+    @property
+    def severity(self) -> str:
+        return "breaking" if self.breaking else "compatible"
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return (self.operator,) if self.operator else self.users
+
+
+@dataclass(frozen=True)
+class Report:
+    old: Version
+    new: Version
+    changes: tuple[Change, ...]
+
+    @property
+    def breaking(self) -> int:
+        return sum(change.breaking for change in self.changes)

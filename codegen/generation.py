@@ -1,0 +1,79 @@
+"""One run of the generator: read, render, format, and compare with what is on the disk."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tosagen.codegen.locations import GENERATED, OPERATOR_DOCS
+from tosagen.codegen.output.folder import MANIFEST, Folder, contents, manifest_text
+from tosagen.codegen.output.memo import Memo, digest, fingerprint, formatter_fingerprint
+from tosagen.codegen.output.plan import Plan
+
+
+def plan_generation(spec_files: Sequence[Path], out: Path | None) -> Plan:
+    """Work out every change without making any; `Plan.apply` makes them.
+
+    Without `out`, the files join those in `specs/`. With it, they alone are generated.
+    """
+    folder = Folder(out or GENERATED, reserved=out is None)
+    memo = Memo.load(folder.root)
+    inputs = fingerprint(spec_files, in_place=out is None)
+    importing = spec_files and out is None
+    if inputs and inputs == memo.inputs and not importing and _is_intact(folder, memo):
+        return Plan(folder.root, memo, {}, strays=[])
+    return _plan_afresh(spec_files, folder, memo, inputs)
+
+
+def _is_intact(folder: Folder, memo: Memo) -> bool:
+    expected = {folder.root / name: result for name, result in memo.results.items()}
+    expected |= {Path(path): result for path, result in memo.documents.items()}
+    return not folder.strays(memo.results, {}) and all(
+        digest(contents(path) or b"missing") == result for path, result in expected.items()
+    )
+
+
+def _plan_afresh(spec_files: Sequence[Path], folder: Folder, memo: Memo, inputs: str) -> Plan:
+    # Imported here, as loading them takes longer than the whole of an unchanged run.
+    from tosagen.codegen.diff import compare
+    from tosagen.codegen.diff.formats import as_text
+    from tosagen.codegen.importing import read_alone, read_with_stored
+    from tosagen.codegen.render import render_operator_docs, render_package
+
+    in_place = folder.reserved
+    read = read_alone(spec_files) if spec_files and not in_place else read_with_stored(spec_files)
+    rendered = render_package(read.specs)
+    sources = {**rendered.files, MANIFEST: manifest_text(rendered.files)}
+    files = _formatted(sources, folder, memo)
+    documents = dict(read.files)
+    if in_place and OPERATOR_DOCS:
+        documents[OPERATOR_DOCS] = render_operator_docs(read.specs).encode()
+    edits = folder.edits(files)
+    edits |= {path: data for path, data in documents.items() if contents(path) != data}
+    memo = Memo(
+        inputs=inputs,
+        formatter=formatter_fingerprint(),
+        notices=list(rendered.notices),
+        sources={name: digest(source.encode()) for name, source in sources.items()},
+        results={name: digest(data) for name, data in files.items()},
+        documents={str(path): digest(data) for path, data in documents.items()},
+    )
+    reports = [as_text(compare(old, new)) for old, new in read.updates]
+    return Plan(folder.root, memo, edits, folder.strays(files, edits), reports)
+
+
+def _formatted(sources: Mapping[str, str], folder: Folder, memo: Memo) -> dict[str, bytes]:
+    """Run black on each Python source, unless the folder still holds what black made of it."""
+    files = {name: source.encode() for name, source in sources.items()}
+    remembered = memo.sources if memo.formatter == formatter_fingerprint() else {}
+    unformatted = {}
+    for name in filter(lambda name: name.endswith(".py"), sources):
+        same_source = remembered.get(name) == digest(files[name])
+        present = contents(folder.root / name) if same_source else None
+        if present is not None and digest(present) == memo.results.get(name):
+            files[name] = present
+        else:
+            unformatted[name] = sources[name]
+    if unformatted:
+        from tosagen.codegen.output.formatting import format_sources
+
+        files |= {name: text.encode() for name, text in format_sources(unformatted).items()}
+    return files

@@ -1,0 +1,100 @@
+"""Works out what the files given to the generator mean for `specs/`. Nothing here writes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tosagen.codegen.model import Spec
+from tosagen.codegen.problems import Problem, SpecError, gathering
+from tosagen.codegen.reading.flatbuffer_schema import read_schema
+from tosagen.codegen.store import (
+    read_specs,
+    spec_json,
+    spec_path,
+    stored_paths,
+    wire_json,
+    wire_path,
+)
+
+
+@dataclass(frozen=True)
+class Import:
+    specs: list[Spec]
+    """Every version to generate, oldest first."""
+    wires: dict[str, dict[str, Any]]
+    """The wire formats that were given, by version."""
+    files: dict[Path, bytes]
+    """What `specs/` is to hold for the files given."""
+    updates: list[tuple[Spec, Spec]]
+    """Each specification given, after the stored one that it replaces or follows."""
+
+
+def read_alone(paths: Sequence[Path]) -> Import:
+    """Take only the versions in `paths`."""
+    cause = "a schema takes effect only from specs/wire/: import it without --out"
+    problems = [Problem(str(path), None, cause) for path in paths if _is_schema(path)]
+    with gathering(problems):
+        specs = read_specs([path for path in paths if not _is_schema(path)])
+    if problems:
+        raise SpecError(problems)
+    return Import(specs, {}, {}, [])
+
+
+def read_with_stored(paths: Sequence[Path]) -> Import:
+    """Take the stored versions, with those in `paths` replacing or joining them."""
+    problems: list[Problem] = []
+    given: list[Spec] = []
+    with gathering(problems):
+        given = read_specs([path for path in paths if not _is_schema(path)])
+    wires = _read_schemas(list(filter(_is_schema, paths)), given, problems)
+    files = {spec_path(spec.version.label): spec_json(spec).encode() for spec in given}
+    files |= {wire_path(label): wire_json(facts).encode() for label, facts in wires.items()}
+    stored: list[Spec] = []
+    for path in stored_paths():
+        # Importing a version again is how a damaged file is mended.
+        with gathering([] if path in files else problems):
+            (spec,) = read_specs([path])
+            if path != spec_path(spec.version.label):
+                cause = f"the file's name does not fit its version, {spec.version.label}"
+                raise SpecError([Problem(str(path), spec.line, cause)])
+            stored.append(spec)
+    if problems:
+        raise SpecError(problems)
+    by_label = {spec.version.label: spec for spec in (*stored, *given)}
+    specs = sorted(by_label.values(), key=lambda spec: spec.version)
+    updates = [(_predecessor(spec, stored), spec) for spec in given if stored]
+    return Import(specs, wires, files, updates)
+
+
+def _is_schema(path: Path) -> bool:
+    return path.suffix.lower() == ".fbs"
+
+
+def _read_schemas(
+    paths: Sequence[Path], given: Sequence[Spec], problems: list[Problem]
+) -> dict[str, dict[str, Any]]:
+    """A schema does not state its version, so its name or its companion must."""
+    companions_failed = bool(problems)
+    wires: dict[str, dict[str, Any]] = {}
+    for path in paths:
+        named = re.search(r"([0-9]{1,9})\.([0-9]{1,9})", path.stem)
+        label = given[0].version.label if len(given) == 1 else None
+        label = f"{int(named[1])}.{int(named[2])}" if named else label
+        with gathering(problems):
+            facts = read_schema(path)
+            if label and wires.setdefault(label, facts) is not facts:
+                problems.append(Problem(str(path), None, f"a second schema for version {label}"))
+        if not label and not companions_failed:
+            cause = "which version is this for? Name it like tosa-1.0.fbs, or give its tosa.xml too"
+            problems.append(Problem(str(path), None, cause))
+    return wires
+
+
+def _predecessor(spec: Spec, stored: Sequence[Spec]) -> Spec:
+    def number(each: Spec) -> tuple[int, int]:
+        return each.version.major, each.version.minor
+
+    earlier = [each for each in stored if number(each) <= number(spec)]
+    return max(earlier, key=number) if earlier else min(stored, key=number)

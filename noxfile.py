@@ -1,0 +1,64 @@
+"""The project's tasks. `nox -l` lists them, and each sets up its own environment."""
+
+import shutil
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    session.install("-c", str(ROOT / "constraints.txt"), *requirements)
+
+
+def install_generator(session: nox.Session, *more: str) -> None:
+    """Install the project without torch."""
+    needed = [each for each in PROJECT["project"]["dependencies"] if not each.startswith("torch")]
+    install(session, *needed, *more)
+    (ROOT / "generated").mkdir(exist_ok=True)  # setuptools wants the folder, if only empty.
+    install(session, "--no-deps", "-e", ".")
+
+
+@nox.session
+def codegen(session: nox.Session) -> None:
+    """Regenerate; or import a specification first: nox -s codegen -- path/to/tosa.xml"""
+    install_generator(session)
+    with session.chdir(session.invoked_from):
+        session.run("tosagen", "generate", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests; arguments after -- go to pytest."""
+    install(session, "-e", ".[test]")
+    session.run("pytest", "-n", "auto", *session.posargs, env={"OMP_NUM_THREADS": "1"})
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check that generated/ is up to date, and run ruff, black and strict mypy."""
+    install(session, "-e", ".[lint]")
+    session.run("tosagen", "generate", "--check")
+    session.run("ruff", "check", ".")
+    session.run("black", "--check", ".")
+    # mypy cannot follow the package mapping, so it gets the folders as they are installed.
+    stage = Path(session.create_tmp()).resolve()
+    shutil.rmtree(stage / "tosagen", ignore_errors=True)
+    for package, folder in PROJECT["tool"]["setuptools"]["package-dir"].items():
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / folder, stage.joinpath(*package.split(".")), ignore=ignore)
+    with session.chdir(stage):
+        session.run("mypy", "--config-file", str(ROOT / "pyproject.toml"), "tosagen")
+
+
+@nox.session
+def history(session: nox.Session) -> None:
+    """Read and diff every revision of Arm's tosa.xml, and generate from each since 1.0."""
+    install_generator(session, "hypothesis", "pytest")
+    arguments = ("tests/codegen/test_history.py", *session.posargs)
+    session.run("pytest", *arguments, env={"TOSAGEN_WHOLE_HISTORY": "1"})

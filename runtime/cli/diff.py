@@ -1,0 +1,39 @@
+"""`tosagen diff`."""
+
+import click
+
+
+@click.command(short_help="Report what changed in meaning between two specifications.")
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["text", "markdown", "json"]),
+    default="text",
+    show_default=True,
+    help="Markdown suits a pull request. JSON never abridges.",
+)
+@click.option(
+    "--fail-on", type=click.Choice(["breaking"]), help="Exit with 1 if there is such a change."
+)
+def diff(old: str, new: str, style: str, fail_on: str | None) -> None:
+    """Report what changed in meaning from the specification OLD to NEW.
+
+    Each is a stored version, Arm's tosa.xml, or a JSON file as in specs/. Every change has a
+    stable ID, is breaking or compatible, and names the ATen bindings that it affects.
+
+    \b
+    Examples:
+      tosagen diff 0.80 1.0
+      tosagen diff 1.1 path/to/tosa.xml --format markdown
+      tosagen diff 1.0 1.1 --format json --fail-on breaking
+    """
+    from tosagen.codegen.diff import compare
+    from tosagen.codegen.diff.formats import FORMATS
+    from tosagen.codegen.store import find_specs
+
+    report = compare(*find_specs([old, new]))
+    click.echo(FORMATS[style](report))
+    if fail_on and report.breaking:
+        raise SystemExit(1)

@@ -1,0 +1,1 @@
+"""From an `ExportedProgram` to a `TosaGraph`, in one walk."""

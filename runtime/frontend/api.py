@@ -1,0 +1,91 @@
+"""`lower` and `check`."""
+
+from __future__ import annotations
+
+import warnings
+
+import torch
+from torch.export import ExportedProgram
+
+from tosagen.core.debug import DebugHook
+from tosagen.core.graph import TosaGraph
+from tosagen.core.specification import TosaSpecification, as_specification
+from tosagen.errors import TosagenError
+from tosagen.frontend.analysis import mutates_through_alias
+from tosagen.frontend.boundary import Boundary
+from tosagen.frontend.operands import tensors_in
+from tosagen.frontend.report import LoweringError, Report
+from tosagen.frontend.walk import Walk
+from tosagen.program import Program
+from tosagen.simplify import simplify
+from tosagen.wire.write import write
+
+
+def lower(
+    exported: ExportedProgram,
+    spec: TosaSpecification | str,
+    *,
+    debug_hook: DebugHook | None = None,
+    channels_last: bool = False,
+) -> Program:
+    """Lower a whole program to one TOSA file, leaving `exported` unchanged.
+
+    With `channels_last`, ports of rank 4 are NHWC in the file. If some nodes cannot be lowered,
+    the `TosagenError` lists them all, and holds what `check` gives as its `report`.
+    """
+    boundary = build(exported, spec, debug_hook, channels_last)
+    return finish(boundary, debug_hook)
+
+
+def check(exported: ExportedProgram, spec: TosaSpecification | str) -> Report:
+    """List every node that cannot be lowered, with its place in the source and the reason."""
+    return _report(build(exported, spec).walk)
+
+
+def build(
+    exported: ExportedProgram,
+    spec: TosaSpecification | str,
+    debug_hook: DebugHook | None = None,
+    channels_last: bool = False,
+) -> Boundary:
+    """Walk the program, recording its problems."""
+    if not isinstance(exported, ExportedProgram):
+        raise TosagenError(
+            f"expected an ExportedProgram, got {type(exported).__name__};"
+            " pass what torch.export.export(model, example_inputs) returns"
+        )
+    graph = TosaGraph(as_specification(spec))
+    if mutates_through_alias(exported.graph_module):
+        with warnings.catch_warnings(action="ignore"):
+            exported = exported.run_decompositions({})
+    boundary = Boundary(Walk.start(exported, graph, debug_hook), channels_last)
+    with torch.no_grad():
+        boundary.lower()
+    return boundary
+
+
+def finish(boundary: Boundary, debug_hook: DebugHook | None = None) -> Program:
+    """Simplify and write the graph that `build` made, or raise its problems."""
+    report = _report(boundary.walk)
+    if not report.ok:
+        raise LoweringError(report)
+    graph = simplify(boundary.walk.graph)
+    if debug_hook:
+        for block in graph.walk():
+            for operator in block.operators:
+                debug_hook.record(operator)
+    return Program(
+        write(graph), graph.spec, boundary.inputs, boundary.outputs, state=boundary.initial_state
+    )
+
+
+def _report(walk: Walk) -> Report:
+    session, spec, advice = walk.session, walk.graph.spec, None
+    if session.problems and not session.quantized and not spec.support_float():
+        examples = tensors_in(node.meta.get("val") for node in session.program.graph.nodes)
+        if any(example.dtype.is_floating_point for example in examples):
+            advice = (
+                f"The model computes in floats, and {spec} has only integers. Quantise it first,"
+                " with tosagen.quantize or --calibration, or choose a float profile."
+            )
+    return Report(str(spec), tuple(session.problems), advice)

@@ -1,0 +1,25 @@
+"""The tensors that a program carries with it."""
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from tosagen.errors import TosagenError
+
+_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def stored_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    """Parameters, buffers and constants, by the name of their placeholder."""
+    held = {**program.constants, **program.state_dict}
+    found = {}
+    for spec in program.graph_signature.input_specs:
+        if spec.kind in _KINDS:
+            tensor = held.get(spec.target or "")
+            if not isinstance(tensor, torch.Tensor) or tensor.is_meta:
+                raise TosagenError(
+                    f"the program holds no values for {spec.target};"
+                    " export a model whose weights are loaded"
+                )
+            found[spec.arg.name] = tensor.detach().cpu()
+    return found

@@ -62,3 +62,19 @@ def history(session: nox.Session) -> None:
     install_generator(session, "hypothesis", "pytest")
     arguments = ("tests/codegen/test_history.py", *session.posargs)
     session.run("pytest", *arguments, env={"TOSAGEN_WHOLE_HISTORY": "1"})
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time tosagen beside ExecuTorch; or only some parts: nox -s bench -- lowering report"""
+    install(session, "-e", ".[test]", "matplotlib")
+    peer = Path(session.create_tmp()).resolve() / "executorch" / "bin" / "python"
+    if not session.posargs or "executorch" in session.posargs:
+        # It pins other versions of Arm's tools, so it needs an environment of its own.
+        session.run("python", "-m", "venv", str(peer.parents[1]))
+        pins = (ROOT / "constraints.txt").read_text().splitlines()
+        same = [pin for pin in pins if pin.startswith(("torch==", "transformers=="))]
+        requirements = ("executorch[ethos-u]==1.4.1", *same)
+        session.run(str(peer), "-m", "pip", "install", "-q", *requirements, external=True)
+    known = ("--peer-python", str(peer)) if peer.exists() else ()
+    session.run("python", "-m", "benchmarks", *known, *session.posargs)

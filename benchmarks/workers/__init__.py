@@ -1,0 +1,1 @@
+"""One measurement each, made in a process of its own."""

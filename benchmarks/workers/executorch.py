@@ -1,0 +1,57 @@
+"""Time ExecuTorch on one model, in its own environment: MODEL MODE FOLDER.
+
+Writes each TOSA partition into FOLDER, and for int8 the quantised program too, so that tosagen is
+timed on the same graph.
+"""
+
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from executorch.backends.arm.quantizer import TOSAQuantizer, get_symmetric_quantization_config
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from executorch.exir.lowered_backend_module import get_lowered_submodules
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from benchmarks.harness import SPECS, timed
+from benchmarks.models import MODELS
+
+
+def main(name: str, mode: str, folder: Path) -> None:
+    module, inputs = MODELS[name]()
+    exported = torch.export.export(module, inputs)
+    compile_spec = TosaCompileSpec(SPECS[mode])
+    if mode == "int8":
+        quantizer = TOSAQuantizer(compile_spec)
+        quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
+        prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
+        with torch.no_grad():
+            prepared(*inputs)
+        exported = torch.export.export(convert_pt2e(prepared), inputs)
+        torch.export.save(exported, folder / f"{name}.pt2")
+    edge, seconds = timed(
+        lambda: to_edge_transform_and_lower(
+            exported,
+            partitioner=[TOSAPartitioner(compile_spec)],
+            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+        )
+    )
+    graph_module = edge.exported_program().graph_module
+    files = []
+    for index, (_, lowered, _) in enumerate(get_lowered_submodules(graph_module)):
+        files.append(f"executorch-{name}-{mode}-{index}.tosa")
+        (folder / files[-1]).write_bytes(lowered.processed_bytes)
+    outside = sum(
+        node.op == "call_function" and "aten." in str(node.target)
+        for node in graph_module.graph.nodes
+    )
+    figures = {"seconds": seconds, "files": files, "outside": outside}
+    print(json.dumps(figures | {"version": version("executorch")}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))

@@ -1,0 +1,1 @@
+"""Running `.tosa` files on Arm's reference model."""

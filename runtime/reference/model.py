@@ -1,0 +1,61 @@
+"""Run a `.tosa` file of any version on the reference model, with NumPy values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.core.graph import Array, Tensor
+from tosagen.errors import TosagenError
+from tosagen.reference.executable import execute
+from tosagen.reference.variables import expose_variables
+from tosagen.wire.header import widest_specification
+from tosagen.wire.read import read
+from tosagen.wire.schema import load_schema
+from tosagen.wire.write import write
+
+_OLDEST_RUNNABLE = (1, 0)
+
+
+class ReferenceModel:
+    """One file, whose variables keep their values from run to run."""
+
+    def __init__(self, flatbuffer: bytes) -> None:
+        graph = read(flatbuffer)
+        self._inputs, self._outputs = list(graph.inputs), list(graph.outputs)
+        if load_schema(graph.spec.wire).legacy:
+            from tosagen.conversion.graphs import convert_graph
+
+            flatbuffer = write(convert_graph(graph, widest_specification(_OLDEST_RUNNABLE)))
+            graph = read(flatbuffer)
+        self._variables: list[Tensor] = []
+        if graph.variables:
+            self._variables = expose_variables(graph)
+            flatbuffer = write(graph)
+        self._flatbuffer, self._graph = flatbuffer, graph
+        self.reset()
+
+    def reset(self) -> None:
+        """Return the variables to their initial values."""
+        self._state = [
+            np.zeros(v.shape, NUMPY_TYPES[v.dtype]) if v.data is None else v.data
+            for v in self._variables
+        ]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Give the outputs for `inputs`, which have exactly the file's shapes and types."""
+        if len(inputs) != len(self._inputs):
+            raise TosagenError(f"expected {len(self._inputs)} inputs, got {len(inputs)}")
+        for tensor, array in zip(self._inputs, inputs, strict=True):
+            if (array.shape, array.dtype) != (tensor.shape, NUMPY_TYPES[tensor.dtype]):
+                raise TosagenError(
+                    f"the input {tensor.name!r} is {tensor.dtype}{list(tensor.shape)}, "
+                    f"got {array.dtype}{list(array.shape)}"
+                )
+        # The views matter for 0.80's unsigned ports, whose bits 1.0 carries as signed.
+        given = zip(self._graph.inputs, [*inputs, *self._state], strict=True)
+        arrays = [(tensor, array.view(NUMPY_TYPES[tensor.dtype])) for tensor, array in given]
+        results = execute(self._flatbuffer, arrays, self._graph.outputs)
+        self._state = results[len(self._outputs) :]
+        pairs = zip(self._outputs, results, strict=False)
+        return [array.view(NUMPY_TYPES[t.dtype]).reshape(t.shape) for t, array in pairs]

@@ -1,0 +1,89 @@
+"""Judging lowered programs with Arm's tools and PyTorch."""
+
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import tosagen
+
+TOOLS = Path(sys.executable).parent
+FLOAT_SPECS = ["TOSA-0.80+MI", "TOSA-1.0+FP", "TOSA-1.1+FP"]
+INTEGER_SPECS = ["TOSA-0.80+BI", "TOSA-1.0+INT", "TOSA-1.1+INT"]
+
+# Errors allowed, relative to the largest expected magnitude.
+TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
+FP32_TOLERANCE = 1e-4
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def export(model, inputs):
+    """Export a module, or a function of tensors."""
+    module = model if isinstance(model, torch.nn.Module) else Function(model)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.export.export(module, tuple(inputs))
+
+
+def run_tool(name, *arguments):
+    done = subprocess.run([TOOLS / name, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, f"{name}: {(done.stderr + done.stdout)[:2000]}"
+    return done.stdout
+
+
+def validate(flatbuffer, spec):
+    """Have tosa-opt check a 1.x file against the spec's profiles, extensions and level."""
+    spec = tosagen.TosaSpecification.create_from_string(str(spec))
+    version = "{}.{}".format(*spec.version) + (".draft" if spec.draft else "")
+    extensions = ",".join(name.replace("-", "_") for name in spec.extensions)
+    target = [
+        f"specification_version={version}",
+        "profiles=" + ",".join(f"pro_{profile.lower()}" for profile in spec.profiles),
+        f"level={spec.level_name.lower()}",
+        *([f"extensions={extensions}"] if extensions else []),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        binary, text = Path(folder, "graph.tosa"), Path(folder, "graph.mlir")
+        binary.write_bytes(flatbuffer)
+        run_tool("tosa-translate", "--deserialize", binary, "-o", text)
+        run_tool(
+            "tosa-opt",
+            text,
+            f"--tosa-attach-target={' '.join(target)}",
+            "--tosa-validate=strict-op-spec-alignment",
+            "-o",
+            Path(folder, "checked.mlir"),
+        )
+
+
+def assert_close(got, expected):
+    """Integers and booleans must be equal, and floats within their type's tolerance."""
+    for actual, wanted in zip(tree_leaves(got), tree_leaves(expected), strict=True):
+        tolerance = 0.0
+        if wanted.is_floating_point():
+            finite = wanted.double().nan_to_num(0.0, 0.0, 0.0)
+            peak = max(finite.abs().max().item(), 1e-2)
+            tolerance = TOLERANCES.get(wanted.dtype, FP32_TOLERANCE) * peak
+        torch.testing.assert_close(actual, wanted, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def assert_matches(model, inputs, spec="TOSA-1.0+FP", **options):
+    """Lower, validate (1.x), run on the reference model and compare. Gives the program."""
+    with torch.no_grad():
+        expected = model(*(tensor.clone() for tensor in inputs))
+    program = tosagen.lower(export(model, inputs), spec, **options)
+    if program.spec.version >= (1, 0):
+        validate(program.flatbuffer, spec)
+    assert_close(program.run(*inputs), expected)
+    return program

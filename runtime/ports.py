@@ -26,6 +26,8 @@ def encode(port: Port, value: torch.Tensor) -> torch.Tensor:
     """Check a PyTorch value against an input port, and give what the file takes."""
     if not isinstance(value, torch.Tensor):
         raise TosagenError(f"the input {port.name!r} takes a tensor, got {type(value).__name__}")
+    if value.is_meta:
+        raise TosagenError(f"the input {port.name!r} has no values: it is on the meta device")
     shape = list(port.shape)
     if port.channels_last:
         shape.insert(1, shape.pop())
@@ -34,7 +36,8 @@ def encode(port: Port, value: torch.Tensor) -> torch.Tensor:
     expected = _model_type(port)
     if value.dtype not in (expected, port.dtype):
         raise TosagenError(f"the input {port.name!r} takes {expected}, got {value.dtype}")
-    value = value.detach().movedim(1, -1) if port.channels_last else value.detach()
+    value = value.detach().to_dense()
+    value = value.movedim(1, -1) if port.channels_last else value
     if value.dtype == port.dtype:
         return value
     return _narrow(port, value) if port.scale is None else _quantize(port, value, port.scale)

@@ -76,7 +76,8 @@ class Program:
         visible = self.inputs[: len(self.inputs) - len(self._state)]
         if len(tensors) != len(visible):
             names = ", ".join(port.name for port in visible) or "none"
-            raise TosagenError(f"expected {len(visible)} inputs ({names}), got {len(tensors)}")
+            count = f"{len(visible)} input{'' if len(visible) == 1 else 's'}"
+            raise TosagenError(f"expected {count} ({names}), got {len(tensors)}")
         pairs = zip(self.inputs, tensors + self._state, strict=True)
         arrays = [to_numpy(encode(port, value)) for port, value in pairs]
         self._model = self._model or ReferenceModel(self.flatbuffer)

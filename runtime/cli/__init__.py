@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from tosagen.cli.convert import convert
 from tosagen.cli.diff import diff
 from tosagen.cli.generate import generate
 from tosagen.errors import TosagenError
@@ -35,5 +36,6 @@ def main() -> None:
     """
 
 
+main.add_command(convert)
 main.add_command(diff)
 main.add_command(generate)

@@ -1,0 +1,34 @@
+"""`tosagen convert`."""
+
+import click
+
+
+@click.command(short_help="Check a .tosa file and write it for another version.")
+@click.argument("source", metavar="IN.tosa")
+@click.option("--spec", required=True, metavar="SPEC", help="The target, such as TOSA-1.0+INT.")
+@click.option("-o", "--output", required=True, metavar="OUT.tosa", help="The file to write.")
+def convert(source: str, spec: str, output: str) -> None:
+    """Check each operator of a TOSA file against SPEC, and write the file for that version.
+
+    What the target cannot express is refused by name, and then nothing is written.
+
+    \b
+    Examples:
+      tosagen convert old.tosa --spec TOSA-1.0+INT -o new.tosa
+      tosagen convert new.tosa --spec TOSA-0.80+BI -o old.tosa
+    """
+    from tosagen.conversion.graphs import convert_graph
+    from tosagen.core.specification import as_specification
+    from tosagen.errors import TosagenError
+    from tosagen.files import read_file, write_file
+    from tosagen.wire.read import read
+    from tosagen.wire.write import write
+
+    target, flatbuffer = as_specification(spec), read_file(source)
+    try:
+        graph = read(flatbuffer)
+        converted = write(convert_graph(graph, target))
+    except TosagenError as error:
+        raise TosagenError(f"{source}: {error}") from None
+    write_file(output, converted)
+    click.echo(f"{output}: {target}, from TOSA {graph.spec.backend.facts.label}")

@@ -78,3 +78,15 @@ def bench(session: nox.Session) -> None:
         session.run(str(peer), "-m", "pip", "install", "-q", *requirements, external=True)
     known = ("--peer-python", str(peer)) if peer.exists() else ()
     session.run("python", "-m", "benchmarks", *known, *session.posargs)
+
+
+@nox.session
+def vela_0_80(session: nox.Session) -> None:
+    """Compile int8 TOSA 0.80 files with Vela 4.3.0, the last release that reads them."""
+    install(session, "-e", ".", "pytest")
+    # It pins another flatbuffers, so it needs an environment of its own.
+    tools = Path(session.create_tmp()).resolve() / "vela" / "bin"
+    session.run("python", "-m", "venv", str(tools.parent))
+    session.run(str(tools / "pip"), "install", "-q", "ethos-u-vela==4.3.0", external=True)
+    arguments = ("tests/wire/test_vela_0_80.py", *session.posargs)
+    session.run("pytest", *arguments, env={"TOSAGEN_VELA_0_80": str(tools / "vela")})

@@ -1,0 +1,54 @@
+"""The version-neutral builder: one method for each operator of any version."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tosagen.codegen.render.names import Code, Namer, call
+from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
+from tosagen.codegen.render.signatures import parameter, parameter_list, result_annotation
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    operator: str
+    versions: str
+    signature: str
+    result: str
+    body: list[str]
+
+
+def builder_method(plans: Sequence[OperatorPlan]) -> Method:
+    """Merge one operator's versions, given oldest first. The newest has the last word."""
+    newest = plans[-1]
+    merged: dict[str, ArgumentPlan] = {}
+    for plan in reversed(plans):
+        for argument in plan.taken:
+            if not argument.derived:
+                merged.setdefault(argument.neutral, argument)
+    required = [
+        name
+        for name in merged
+        if all(any(a.neutral == name and a.required for a in plan.taken) for plan in plans)
+    ]
+    namer = Namer()
+    is_single = len(newest.outputs) == 1 and not newest.outputs[0].is_list
+    outputs = {namer.claim("output" if is_single else a.neutral): a for a in newest.outputs}
+    local = {name: Code(namer.claim(name)) for name in merged}
+    signature = parameter_list(
+        ["self", *(parameter(merged[name], local[name], True) for name in required)],
+        [
+            *(parameter(merged[n], local[n], False) for n in merged if n not in required),
+            *(parameter(argument, name, False) for name, argument in outputs.items()),
+        ],
+    )
+    declared = [Code("*" * argument.is_list + name) for name, argument in outputs.items()]
+    emit = call("self.graph.emit", newest.name, local, declared)
+    if len(outputs) == 1:
+        body = [f"return {emit}{'[0]' * is_single}"]
+    else:
+        results = ", ".join(outputs)
+        body = [f"{results} = {emit}", f"return {results}"] if outputs else [emit]
+    versions = ", ".join(plan.target.label for plan in plans)
+    result = result_annotation(newest.outputs)
+    return Method(newest.function, newest.name, versions, signature, result, body)

@@ -1,0 +1,78 @@
+"""What stops an operator from being rendered, with its bindings."""
+
+from collections.abc import Iterator
+
+from tosagen.codegen.bindings import Binding
+from tosagen.codegen.problems import Problem, suggestion
+from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
+
+_KINDS = {
+    "input": {"tensor", "tensors", "shape", "shapes", "constant"},
+    "output": {"tensor", "tensors", "shape"},
+}
+_ON_TENSOR = {
+    "constant": ["data"],
+    "variable": ["string", "ints", "dtype", "data"],
+    "variable_access": ["string"],
+}
+"""The attributes that a tensor has room for."""
+
+
+def misfits(binding: Binding, plan: OperatorPlan) -> Iterator[Problem]:
+    """Find where a binding's arguments are not the operator's, citing both."""
+    spec = plan.target.spec
+    taken = {argument.neutral: argument for argument in plan.taken if not argument.derived}
+    known = {*taken, *(implied.name for implied in plan.implied)}
+    given = {**binding.arguments, **binding.constants}
+    causes = [
+        f"has no argument {name!r}{suggestion(name, known)}" for name in given if name not in known
+    ]
+    causes += [
+        f"needs {name!r}, which the binding does not give"
+        for name, argument in taken.items()
+        if argument.required and name not in given
+    ]
+    causes += [
+        f"cannot take {value!r} as {name!r}"
+        for name, value in binding.constants.items()
+        if name in taken and value is not None and not _accepts(plan, taken[name], value)
+    ]
+    place = f" ({spec.source}:{plan.operator.line})" if spec.source else ""
+    for cause in causes:
+        subject = f"{plan.name} of TOSA {plan.target.label}{place}"
+        yield Problem(binding.source, binding.line, f"{binding.target}: {subject} {cause}")
+
+
+def _accepts(plan: OperatorPlan, argument: ArgumentPlan, value: object) -> bool:
+    if argument.flag_values:
+        return value in argument.flag_values.values()
+    if argument.enum:
+        return isinstance(value, str) and value in plan.members(argument)
+    if argument.kind in ("tensors", "graph"):
+        return False
+    expected = {"bool": bool, "int": int, "string": str, "ints": list}.get(argument.kind)
+    return type(value) is expected if expected else type(value) in (int, float, list)
+
+
+def unsupported_forms(plan: OperatorPlan) -> Iterator[Problem]:
+    """Find arguments of a form that a generated function cannot have."""
+    source = plan.target.spec.source
+    seen = set()
+    for argument in plan.arguments:
+        subject = f"{plan.name}: the {argument.category} {argument.name!r}"
+        cause = None
+        if argument.kind not in _KINDS.get(argument.category, {argument.kind}):
+            cause = f"cannot be of type {argument.spec.type}"
+        elif argument.category == "output" and argument.is_list and len(plan.outputs) > 1:
+            cause = "is a list, and must then be the only output"
+        elif argument.category == "input" and not argument.required and argument.default is None:
+            cause = "is optional, and needs a default in specs/renames.json"
+        elif argument.neutral in seen:
+            cause = f"is a second {argument.neutral!r}, by specs/renames.json"
+        seen.add(argument.neutral)
+        if cause:
+            yield Problem(source, argument.spec.line, f"{subject} {cause}")
+    kinds = [argument.kind for argument in plan.attributes]
+    if plan.on_tensor and not plan.unwritable and kinds != _ON_TENSOR.get(plan.on_tensor):
+        cause = f"{plan.name}: its attributes do not fit on a tensor, as specs/encoding.json says"
+        yield Problem(source, plan.operator.line, cause)

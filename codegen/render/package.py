@@ -1,0 +1,121 @@
+"""Renders the whole generated package."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tosagen.codegen.bindings import Binding, load_bindings
+from tosagen.codegen.model import Spec
+from tosagen.codegen.problems import Problem, SpecError
+from tosagen.codegen.reading.supplement import supplement
+from tosagen.codegen.render.builder import builder_method
+from tosagen.codegen.render.facts import Facts, load_facts
+from tosagen.codegen.render.fit import misfits, unsupported_forms
+from tosagen.codegen.render.names import IMPORTS, dtype_name, imports_for
+from tosagen.codegen.render.operator_module import operator_context
+from tosagen.codegen.render.plan import OperatorPlan
+from tosagen.codegen.render.target import Target
+from tosagen.codegen.render.templating import render
+
+_IMPORTS_MARK = "# imports\n"
+_BUILDER_IMPORTS = {
+    module.removeprefix(".") if module.startswith(".") else module: names
+    for module, names in IMPORTS.items()
+}
+
+
+@dataclass(frozen=True)
+class Rendered:
+    files: dict[str, str]
+    """Source that has not been through black, by relative path."""
+    notices: list[str]
+
+
+def render_package(specs: Sequence[Spec], bindings: Sequence[Binding] | None = None) -> Rendered:
+    """Render a backend for each spec, or raise `SpecError` with every problem."""
+    facts = load_facts()
+    bindings = load_bindings() if bindings is None else bindings
+    targets = [Target(spec, facts) for spec in sorted(specs, key=lambda spec: spec.version)]
+    plans = {t: [OperatorPlan(operator, t) for operator in t.spec.operators] for t in targets}
+    bound: dict[str, list[Binding]] = {}
+    for binding in sorted(bindings, key=lambda binding: binding.target):
+        bound.setdefault(binding.operator, []).append(binding)
+    problems: list[Problem] = []
+    by_name: dict[str, list[OperatorPlan]] = {}
+    for plan in (plan for target in targets for plan in plans[target]):
+        by_name.setdefault(plan.name, []).append(plan)
+        problems += unsupported_forms(plan)
+        problems += [each for b in bound.get(plan.name, []) for each in misfits(b, plan)]
+    if problems:
+        raise SpecError(problems)
+
+    methods = [builder_method(by_name[name]) for name in sorted(by_name)]
+    files = {
+        "__init__.py": render("package.py"),
+        "versions.py": render("versions.py", versions=list(map(_version_context, targets))),
+        "enums.py": render("enums.py", **_enums_context(targets, facts)),
+        "builder.py": _with_imports(render("builder.py", methods=methods), _BUILDER_IMPORTS),
+    }
+    for target in targets:
+        files |= _version_files(target, plans[target], bound)
+    return Rendered(files, [notice for target in targets for notice in target.notices])
+
+
+def _version_files(
+    target: Target, plans: Sequence[OperatorPlan], bound: Mapping[str, Sequence[Binding]]
+) -> dict[str, str]:
+    folder = target.spec.version.package
+    modules = sorted((plan.function for plan in plans), key=_import_order)
+    files = {f"{folder}/__init__.py": render("version.py", label=target.label, modules=modules)}
+    for plan in plans:
+        source = render("operator.py", **operator_context(plan, bound.get(plan.name, ())))
+        files[f"{folder}/{plan.function}.py"] = _with_imports(source, IMPORTS)
+    for operator in sorted(bound.keys() - {plan.name for plan in plans}):
+        skipped = ", ".join(binding.target for binding in bound[operator])
+        target.notice(f"there is no {operator}, so these bindings are skipped: {skipped}")
+    return files
+
+
+def _import_order(name: str) -> list[str]:
+    """Sort as isort does, with runs of digits compared as numbers."""
+    return [part.zfill(64) if part.isdecimal() else part for part in re.findall(r"\d+|\D", name)]
+
+
+def _with_imports(source: str, available: Mapping[str, Sequence[str]]) -> str:
+    lines = imports_for(source, available)
+    return source.replace(_IMPORTS_MARK, "".join(f"{line}\n" for line in lines), 1)
+
+
+def _version_context(target: Target) -> dict[str, Any]:
+    spec, version = target.spec, target.spec.version
+    levels = {level.name.lower(): level.limits for level in spec.levels}
+    patch = target.facts.encoding.header_patch.get(target.label, 0)
+    return {
+        "version": (version.major, version.minor),
+        "draft": version.draft,
+        "profiles": {
+            target.feature(profile): (target.is_integer(profile), target.is_floating(profile))
+            for profile in target.profiles
+        },
+        "extensions": {
+            target.feature(extension.name): tuple(
+                target.feature(p) for p in target.profiles if p in extension.profiles
+            )
+            for extension in spec.extensions
+        },
+        "levels": levels,
+        "default_level": max(levels, key=lambda name: (name == "none", sum(levels[name].values()))),
+        "wire": target.wire.name,
+        "header": (version.major, version.minor, patch),
+    }
+
+
+def _enums_context(targets: Sequence[Target], facts: Facts) -> dict[str, list[str]]:
+    operators = [operator for target in targets for operator in target.spec.operators]
+    ops = {operator.name for operator in operators}
+    dtypes = set(map(dtype_name, supplement().types))
+    for wire in facts.wires:
+        ops |= wire.enums["Op"]
+        dtypes |= wire.enums["DType"]
+    return {"ops": sorted(ops), "dtypes": sorted(dtypes)}

@@ -1,0 +1,197 @@
+"""A lowering target: a TOSA version with its profiles, extensions and level."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, Generic, TypeVar
+
+from tosagen.core.versions import Backend, VersionFacts, backend_for, backends
+from tosagen.errors import TosagenError
+
+T = TypeVar("T")
+
+_SPEC_STRING = re.compile(r"TOSA-(\d{1,9})\.(\d{1,9})(?:\.\d+)?((?:\+[\w-]+)*)", re.I | re.A)
+_SHORT_FORMS = {"cf": "controlflow", "var": "variable"}
+
+
+@dataclass(frozen=True, repr=False)
+class TosaSpecification:
+    """A target, such as `TOSA-1.0+INT+int16+8k`. Make one with `create_from_string`."""
+
+    version: tuple[int, int]
+    profiles: tuple[str, ...]
+    extensions: tuple[str, ...]
+    level_name: str
+    features: frozenset[str] = field(init=False, compare=False)
+    """The profiles and extensions together."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", frozenset(self.profiles + self.extensions))
+
+    @classmethod
+    def create_from_string(cls, text: str) -> TosaSpecification:
+        """Parse a spec string. Its parts may come in any order and letter case."""
+        match = _SPEC_STRING.fullmatch(text.strip()) if isinstance(text, str) else None
+        if match is None:
+            raise TosagenError(f"{text!r} is not a TOSA spec string, such as 'TOSA-1.0+INT+8k'")
+        try:
+            facts = _facts_of((int(match[1]), int(match[2])))
+            return _assemble(facts, {_part(facts, word) for word in match[3].split("+")[1:]})
+        except TosagenError as error:
+            raise TosagenError(f"{text!r}: {error}") from None
+
+    @classmethod
+    def all_versions_and_profiles(cls) -> list[TosaSpecification]:
+        """List each version with each one of its profiles."""
+        return [
+            _assemble(backend.facts, {profile})
+            for backend in backends().values()
+            for profile in backend.facts.profiles
+        ]
+
+    @classmethod
+    def all_versions_for_profile(cls, profile: str) -> list[TosaSpecification]:
+        """List each version that has a profile of this name, with that profile."""
+        specs = cls.all_versions_and_profiles()
+        found = [spec for spec in specs if _fold(spec.profiles[0]) == _fold(profile)]
+        if not found:
+            known = ", ".join(dict.fromkeys(spec.profiles[0] for spec in specs))
+            raise TosagenError(f"no TOSA version has a profile {profile!r}; there are {known}")
+        return found
+
+    def support_integer(self) -> bool:
+        """Tell whether a profile offers quantised integer arithmetic."""
+        return any(p.integer for n, p in self.backend.facts.profiles.items() if n in self.profiles)
+
+    def support_float(self) -> bool:
+        """Tell whether a profile offers floating-point arithmetic."""
+        return any(p.floating for n, p in self.backend.facts.profiles.items() if n in self.profiles)
+
+    def support_extension(self, extension: str) -> bool:
+        """Tell whether the extension ("int16", "cf", "EXT-BF16") is part of this target."""
+        return _fold(extension) in map(_fold, self.extensions)
+
+    def supports(self, op: str, /, **arguments: Any) -> bool:
+        """Tell whether an operator can be written with these types and enum values.
+
+        Keys are version-neutral argument names: `supports("CAST", input=..., output=...)`.
+        """
+        backend = self.backend
+        key = (self.features, op, *arguments.items())
+        answer = backend.answers.get(key)
+        if answer is None:
+            definition = backend.definitions.get(op)
+            answer = definition is not None and definition.supports(self, arguments)
+            backend.answers[key] = answer
+        return answer
+
+    @property
+    def backend(self) -> Backend:
+        """The generated package in force for this version."""
+        return backend_for(self.version)
+
+    @property
+    def draft(self) -> bool:
+        return self.backend.facts.draft
+
+    @property
+    def wire(self) -> str:
+        """The name of the wire-format facts that files of this version follow."""
+        return self.backend.facts.wire
+
+    @property
+    def level(self) -> Mapping[str, int]:
+        """The level's limits by name, such as "MAX_RANK"."""
+        try:
+            return self.backend.facts.levels[self.level_name]
+        except KeyError:
+            raise TosagenError(f"{self.backend.package} has no level {self.level_name}") from None
+
+    def __str__(self) -> str:
+        facts = self.backend.facts
+        level = [] if self.level_name == facts.default_level else [self.level_name]
+        return "+".join([f"TOSA-{facts.label}", *self.profiles, *self.extensions, *level])
+
+    def __repr__(self) -> str:
+        return f"TosaSpecification.create_from_string({str(self)!r})"
+
+
+def as_specification(spec: str | TosaSpecification) -> TosaSpecification:
+    if isinstance(spec, TosaSpecification):
+        return spec
+    return TosaSpecification.create_from_string(spec)
+
+
+class TosaSpecMapping(Generic[T]):
+    """Values by version and profile. Levels and extensions play no part in a look-up."""
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[tuple[int, int], str], list[T]] = {}
+
+    def add(self, spec: str | TosaSpecification, value: T) -> None:
+        """Add a value for the spec's version and each of its profiles."""
+        spec = as_specification(spec)
+        if spec.extensions:
+            raise TosagenError(f"values are kept by version and profile, and {spec} has extensions")
+        for profile in spec.profiles:
+            self._values.setdefault((spec.version, profile), []).append(value)
+
+    def get(self, spec: str | TosaSpecification) -> list[T]:
+        """List the values of each of the spec's profiles, once each. `KeyError` if none."""
+        spec = as_specification(spec)
+        found: list[T] = []
+        for profile in spec.profiles:
+            earlier = set(map(id, found))
+            values = self._values.get((spec.version, profile), [])
+            found += [value for value in values if id(value) not in earlier]
+        if not found:
+            raise KeyError(f"no values for {spec}")
+        return found
+
+
+def _facts_of(version: tuple[int, int]) -> VersionFacts:
+    offered = backends()
+    if version not in offered:
+        labels = _listed(backend.facts.label for backend in offered.values())
+        raise TosagenError(f"there is no backend for this version; there are {labels}")
+    return offered[version].facts
+
+
+def _fold(word: str) -> str:
+    word = re.sub(r"^(pro|ext)-", "", word.lower().replace("_", "-"))
+    return _SHORT_FORMS.get(word, word)
+
+
+def _part(facts: VersionFacts, word: str) -> str:
+    """Give the proper spelling of one part of a spec string."""
+    parts = {_fold(name): name for name in (*facts.levels, *facts.extensions, *facts.profiles)}
+    if _fold(word) in parts:
+        return parts[_fold(word)]
+    close = get_close_matches(_fold(word), parts, n=1)
+    hint = f" Did you mean {parts[close[0]]!r}?" if close else ""
+    raise TosagenError(
+        f"TOSA {facts.label} has no {word!r}.{hint} Profiles: {_listed(facts.profiles)}. "
+        f"Extensions: {_listed(facts.extensions)}. Levels: {_listed(facts.levels)}."
+    )
+
+
+def _assemble(facts: VersionFacts, parts: set[str]) -> TosaSpecification:
+    profiles = tuple(name for name in facts.profiles if name in parts)
+    extensions = tuple(name for name in facts.extensions if name in parts)
+    levels = [name for name in facts.levels if name in parts] or [facts.default_level]
+    if not profiles:
+        raise TosagenError(f"a profile is needed: {' or '.join('+' + p for p in facts.profiles)}")
+    if len(levels) > 1:
+        raise TosagenError(f"only one level can be given, not {_listed(levels)}")
+    for extension in extensions:
+        extended = facts.extensions[extension]
+        if extended and parts.isdisjoint(extended):
+            raise TosagenError(f"extension {extension} needs profile {' or '.join(extended)}")
+    return TosaSpecification(facts.version, profiles, extensions, levels[0])
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"

@@ -157,7 +157,8 @@ class _Propagation:
             moved.append(self.emitter.materialise(view))
         arguments = arguments_in(frame, operator, moved)
         result = self.emitter.emit(operator, operator.op, arguments, output.dtype)
-        return View(result, frame.leave(output.shape), output.shape, operator)
+        cause = next(view.cause for view in map(self._view, operands) if view.steps)
+        return View(result, frame.leave(output.shape), output.shape, cause)
 
     def _frames(self, operator: Operator, operands: list[Tensor]) -> list[Frame]:
         """List the frames that the operands are stored in, other than the operator's own."""

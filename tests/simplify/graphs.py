@@ -1,0 +1,52 @@
+"""Build graphs by hand, and check on the reference model that simplifying keeps their values."""
+
+from collections import Counter
+
+import numpy as np
+
+from tosagen import DType, TosaGraph, TosaSpecification
+from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.generated.builder import Builder
+from tosagen.reference.model import ReferenceModel
+from tosagen.simplify import simplify
+from tosagen.wire.write import write
+
+NHWC, NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def start(spec="TOSA-1.0+INT+FP"):
+    graph = TosaGraph(TosaSpecification.create_from_string(spec))
+    return graph, Builder(graph)
+
+
+def values(rng, shape, dtype):
+    if dtype == DType.BOOL:
+        return rng.random(shape) < 0.5
+    if dtype == DType.FP32:
+        # Sums and products of quarters are exact, in whatever order they are taken.
+        return np.asarray(rng.integers(-12, 13, shape) / 4, np.float32)
+    return np.asarray(rng.integers(-128, 128, shape), NUMPY_TYPES[dtype])
+
+
+def constant(graph, shape, dtype=DType.FP32):
+    rng = np.random.default_rng(len(graph.tensors))
+    return graph.add_const(shape, dtype, values(rng, shape, dtype))
+
+
+def counts(graph):
+    return Counter(operator.op for block in graph.walk() for operator in block.operators)
+
+
+def simplified(graph, *outputs):
+    """Simplify, compare every output bit for bit, and count the operators that are left."""
+    graph.outputs += outputs
+    rng = np.random.default_rng(0)
+    inputs = [values(rng, tensor.shape, tensor.dtype) for tensor in graph.inputs]
+    ports = [(t.name, t.shape, t.dtype) for t in graph.inputs + graph.outputs]
+    before = ReferenceModel(write(graph)).run(inputs)
+    assert simplify(graph) is graph
+    after = ReferenceModel(write(graph)).run(inputs)
+    assert [(t.name, t.shape, t.dtype) for t in graph.inputs + graph.outputs] == ports
+    for (name, *_), got, expected in zip(ports[len(inputs) :], after, before, strict=True):
+        np.testing.assert_array_equal(got, expected, err_msg=name, strict=True)
+    return counts(graph)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -17,6 +17,7 @@ from tosagen.ports import Port, decode, encode
 
 if TYPE_CHECKING:
     from tosagen.core.specification import TosaSpecification
+    from tosagen.frontend.layer_errors import LayerError
     from tosagen.reference.model import ReferenceModel
 
 __all__ = ["Port", "Program"]
@@ -37,13 +38,13 @@ class Program:
         outputs: Sequence[Port],
         *,
         state: Sequence[torch.Tensor] = (),
-        probes: Any = None,
+        compare_layers: Callable[[Sequence[torch.Tensor]], list[LayerError]] | None = None,
     ) -> None:
         self.flatbuffer = flatbuffer
         self.spec = spec
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
-        self.probes = probes
+        self._compare_layers = compare_layers
         self._initial_state = tuple(value.detach().clone() for value in state)
         self._state = self._initial_state
         self._model: ReferenceModel | None = None
@@ -66,10 +67,13 @@ class Program:
         """Write the file. If that fails, what was at `path` is still there."""
         write_file(path, self.flatbuffer)
 
-    def run(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def run(
+        self, *tensors: torch.Tensor, on_layer: Callable[[LayerError], object] | None = None
+    ) -> tuple[torch.Tensor, ...]:
         """Run on Arm's reference model, with PyTorch's values in and out.
 
         A quantised input takes floats, or its integer codes. 0.80 is converted to 1.0 to be run.
+        `on_layer` (try `print`) is given the error against PyTorch after each layer.
         """
         from tosagen.reference.model import ReferenceModel
 
@@ -80,6 +84,11 @@ class Program:
             raise TosagenError(f"expected {count} ({names}), got {len(tensors)}")
         pairs = zip(self.inputs, tensors + self._state, strict=True)
         arrays = [to_numpy(encode(port, value)) for port, value in pairs]
+        if on_layer:
+            if self._compare_layers is None:
+                raise TosagenError("only a program from `lower` can be compared with PyTorch")
+            for error in self._compare_layers(tensors):
+                on_layer(error)
         self._model = self._model or ReferenceModel(self.flatbuffer)
         results = zip(self.outputs, self._model.run(arrays), strict=True)
         values = tuple(decode(port, to_torch(array)) for port, array in results)

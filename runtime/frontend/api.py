@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch.export import ExportedProgram
@@ -13,6 +15,7 @@ from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
 from tosagen.frontend.analysis import mutates_through_alias
 from tosagen.frontend.boundary import Boundary
+from tosagen.frontend.layer_errors import LayerError, add_probes, compare
 from tosagen.frontend.operands import tensors_in
 from tosagen.frontend.report import LoweringError, Report
 from tosagen.frontend.walk import Walk
@@ -33,16 +36,23 @@ def lower(
     With `channels_last`, ports of rank 4 are NHWC in the file. If some nodes cannot be lowered,
     the `TosagenError` lists them all, and holds what `check` gives as its `report`.
     """
-    boundary = build(exported, spec, debug_hook, channels_last)
-    return finish(boundary, debug_hook)
+    boundary = _build(exported, spec, debug_hook, channels_last)
+    return Program(
+        _write(boundary, debug_hook),
+        boundary.walk.graph.spec,
+        boundary.inputs,
+        boundary.outputs,
+        state=boundary.initial_state,
+        compare_layers=partial(_compare_layers, exported, spec),
+    )
 
 
 def check(exported: ExportedProgram, spec: TosaSpecification | str) -> Report:
     """List every node that cannot be lowered, with its place in the source and the reason."""
-    return _report(build(exported, spec).walk)
+    return _report(_build(exported, spec).walk)
 
 
-def build(
+def _build(
     exported: ExportedProgram,
     spec: TosaSpecification | str,
     debug_hook: DebugHook | None = None,
@@ -64,8 +74,8 @@ def build(
     return boundary
 
 
-def finish(boundary: Boundary, debug_hook: DebugHook | None = None) -> Program:
-    """Simplify and write the graph that `build` made, or raise its problems."""
+def _write(boundary: Boundary, debug_hook: DebugHook | None = None) -> bytes:
+    """Simplify and write the graph, or raise its problems."""
     report = _report(boundary.walk)
     if not report.ok:
         raise LoweringError(report)
@@ -74,9 +84,18 @@ def finish(boundary: Boundary, debug_hook: DebugHook | None = None) -> Program:
         for block in graph.walk():
             for operator in block.operators:
                 debug_hook.record(operator)
-    return Program(
-        write(graph), graph.spec, boundary.inputs, boundary.outputs, state=boundary.initial_state
-    )
+    return write(graph)
+
+
+def _compare_layers(
+    exported: ExportedProgram, spec: TosaSpecification | str, tensors: Sequence[torch.Tensor]
+) -> list[LayerError]:
+    """Lower again with every layer as an output, and run both sides from the initial state."""
+    boundary = _build(exported, spec)
+    first_probe, probed = len(boundary.outputs), add_probes(boundary)
+    program = Program(_write(boundary), boundary.walk.graph.spec, boundary.inputs, boundary.outputs)
+    results = program.run(*tensors, *boundary.initial_state)[first_probe:]
+    return compare(boundary.walk.session.program, tensors, dict(zip(probed, results, strict=True)))
 
 
 def _report(walk: Walk) -> Report:

@@ -3,14 +3,10 @@
 from math import pi, sqrt
 from typing import Any
 
-import torch
-
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.dropout import refuse_training
 from tosagen.lowerings.nn.layout import per_channel
 from tosagen.maths import Array, Maths, Operand, Scalar
-
-aten = torch.ops.aten
 
 _GELU_CUBIC = 0.044715
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -89,7 +85,7 @@ def rrelu_with_noise(m: Maths, x: Array, noise: Array, *arguments: Any) -> tuple
 @lowering("aten.elu.default")
 def elu(m: Maths, x: Array, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Array:
     x = m.widen(x)
-    negative = m.call(aten.expm1.default, scaled(m, x, input_scale))
+    negative = m.expm1(scaled(m, x, input_scale))
     return m.where(m.gt(x, 0), scaled(m, x, scale), scaled(m, negative, alpha * scale))
 
 
@@ -107,14 +103,14 @@ def selu(m: Maths, x: Array) -> Array:
 def softplus(m: Maths, x: Array, beta: Scalar, threshold: Scalar) -> Array:
     x = m.widen(x)
     argument = scaled(m, x, beta)
-    curve = scaled(m, m.call(aten.log1p.default, m.exp(argument)), 1 / beta)
+    curve = scaled(m, m.log1p(m.exp(argument)), 1 / beta)
     return m.where(m.gt(argument, threshold), x, curve)
 
 
 @lowering("aten.log_sigmoid.default")
 def log_sigmoid(m: Maths, x: Array) -> Array:
     x = m.widen(x)
-    return m.sub(m.clamp(x, high=0), m.call(aten.log1p.default, m.exp(m.neg(m.abs(x)))))
+    return m.sub(m.clamp(x, high=0), m.log1p(m.exp(m.neg(m.abs(x)))))
 
 
 @lowering("aten.log_sigmoid_forward.default")

@@ -8,8 +8,8 @@ from string import ascii_letters
 import torch
 
 from tosagen.lowerings.base import lowering
-from tosagen.lowerings.nn.layout import take
 from tosagen.lowerings.nn.products import matmul
+from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths
 
 _ELLIPSIS_LABELS = "0123456789!#$%&*"

@@ -1,9 +1,6 @@
 """Rearrangements that several families of layers share."""
 
 from collections.abc import Sequence
-from math import prod
-
-import torch
 
 from tosagen.maths import Array, Maths, Scalar
 
@@ -36,15 +33,3 @@ def pad_axis(m: Maths, x: Array, dim: int, before: int, after: int, fill: Scalar
     padding = [(0, 0)] * x.ndim
     padding[dim] = (before, after)
     return m.pad(x, padding, fill)
-
-
-def take(m: Maths, x: Array, dim: int, indices: torch.Tensor) -> Array:
-    """Replace axis `dim` with the axes of constant `indices` into it."""
-    before, size, after = x.shape[:dim], x.shape[dim], x.shape[dim + 1 :]
-    shape = (*before, *indices.shape, *after)
-    flat = indices.reshape(1, -1)
-    if torch.equal(flat[0], torch.arange(flat.numel()) + flat[0, 0]):
-        return m.reshape(m.narrow(x, dim, int(flat[0, 0]), flat.numel()), shape)
-    rows = m.permute(m.reshape(x, (prod(before), size, prod(after))), (1, 0, 2))
-    taken = m.gather(m.reshape(rows, (1, size, -1)), flat)
-    return m.reshape(m.permute(m.reshape(taken, (-1, *rows.shape[1:])), (1, 0, 2)), shape)

@@ -9,7 +9,7 @@ import torch
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.dropout import refuse_training
 from tosagen.lowerings.nn.layout import per_channel
-from tosagen.maths import Array, Maths
+from tosagen.maths import Array, Maths, Value
 
 Maybe = Array | None
 
@@ -133,7 +133,18 @@ def native_batch_norm(
     refuse_training("batch norm", training)
     scale = _affine(m, m.rsqrt(m.add(m.widen(variance), eps)), weight, None)
     shift = _affine(m, m.neg(m.widen(mean)), scale, bias)
+    if _comes_from_convolution(x):
+        # In the convolution's own type, the two operators are folded into it.
+        factor, offset = (per_channel(m, m.cast(p, x.dtype), x.ndim) for p in (scale, shift))
+        return m.add(m.mul(x, factor), offset), None, None
     return _channel_affine(m, m.widen(x), scale, shift), None, None
+
+
+def _comes_from_convolution(x: Array) -> bool:
+    producer = x.tensor.producer if isinstance(x, Value) else None
+    while producer and producer.op in ("RESHAPE", "TRANSPOSE"):
+        producer = producer.inputs[0].producer
+    return producer is not None and "CONV" in producer.op
 
 
 @lowering("aten.batch_norm.default")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from tosagen.lowerings.base import lowering
-from tosagen.lowerings.nn.layout import channels_first, channels_last, pad_axis, per_axis, take
+from tosagen.lowerings.nn.layout import channels_first, channels_last, pad_axis, per_axis
 from tosagen.lowerings.nn.windows import Window
+from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths
 
 Ints = Sequence[int]

@@ -12,8 +12,9 @@ import torch
 from tosagen.core.graph import Tensor
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
-from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis, take
+from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
 from tosagen.lowerings.nn.windows import Window, fit
+from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths
 
 Ints = Sequence[int]

@@ -7,7 +7,6 @@ import torch
 
 from tosagen.errors import UnsupportedError
 from tosagen.lowerings.base import lowering
-from tosagen.lowerings.nn.layout import take
 from tosagen.lowerings.nn.pooling import (
     Axis,
     Ints,
@@ -18,6 +17,7 @@ from tosagen.lowerings.nn.pooling import (
     taps,
     window_sizes,
 )
+from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths
 from tosagen.maths.base import EXACT_IN_FP32
 

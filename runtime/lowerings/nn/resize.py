@@ -17,7 +17,8 @@ import torch
 from tosagen.errors import UnsupportedError
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.accumulation import accumulator_type
-from tosagen.lowerings.nn.layout import along, channels_first, channels_last, take
+from tosagen.lowerings.nn.layout import along, channels_first, channels_last
+from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths, Value
 
 NEAREST = [f"{name}{n}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for n in "123"]

@@ -62,7 +62,7 @@ def _taps(
         ]
     at = _confine(m, at, size, padding, corners)
     if mode == Mode.NEAREST:
-        return [(m.call(torch.ops.aten.round.default, at), None)]
+        return [(m.round(at), None)]
     low = m.floor(at)
     fraction = m.sub(at, low)
     return [(low, m.sub(1, fraction)), (m.add(low, 1), fraction)]

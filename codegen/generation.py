@@ -37,15 +37,17 @@ def _plan_afresh(spec_files: Sequence[Path], folder: Folder, memo: Memo, inputs:
     from tosagen.codegen.diff.formats import as_text
     from tosagen.codegen.importing import read_alone, read_with_stored
     from tosagen.codegen.render import render_operator_docs, render_package
+    from tosagen.codegen.render.facts import load_facts
 
     in_place = folder.reserved
     read = read_alone(spec_files) if spec_files and not in_place else read_with_stored(spec_files)
-    rendered = render_package(read.specs)
+    facts = load_facts(read.wire_texts)
+    rendered = render_package(read.specs, facts=facts)
     sources = {**rendered.files, MANIFEST: manifest_text(rendered.files)}
     files = _formatted(sources, folder, memo)
-    documents = dict(read.files)
+    documents = {path: text.encode() for path, text in (read.spec_texts | read.wire_texts).items()}
     if in_place and OPERATOR_DOCS:
-        documents[OPERATOR_DOCS] = render_operator_docs(read.specs).encode()
+        documents[OPERATOR_DOCS] = render_operator_docs(read.specs, facts).encode()
     edits = folder.edits(files)
     edits |= {path: data for path, data in documents.items() if contents(path) != data}
     memo = Memo(

@@ -23,10 +23,10 @@ from tosagen.codegen.store import (
 class Import:
     specs: list[Spec]
     """Every version to generate, oldest first."""
-    wires: dict[str, dict[str, Any]]
-    """The wire formats that were given, by version."""
-    files: dict[Path, bytes]
-    """What `specs/` is to hold for the files given."""
+    spec_texts: dict[Path, str]
+    """What `specs/` is to hold for the specifications given."""
+    wire_texts: dict[Path, str]
+    """The same for the schemas given."""
     updates: list[tuple[Spec, Spec]]
     """Each specification given, after the stored one that it replaces or follows."""
 
@@ -49,12 +49,12 @@ def read_with_stored(paths: Sequence[Path]) -> Import:
     with gathering(problems):
         given = read_specs([path for path in paths if not _is_schema(path)])
     wires = _read_schemas(list(filter(_is_schema, paths)), given, problems)
-    files = {spec_path(spec.version.label): spec_json(spec).encode() for spec in given}
-    files |= {wire_path(label): wire_json(facts).encode() for label, facts in wires.items()}
+    spec_texts = {spec_path(spec.version.label): spec_json(spec) for spec in given}
+    wire_texts = {wire_path(label): wire_json(facts) for label, facts in wires.items()}
     stored: list[Spec] = []
     for path in stored_paths():
         # Importing a version again is how a damaged file is mended.
-        with gathering([] if path in files else problems):
+        with gathering([] if path in spec_texts else problems):
             (spec,) = read_specs([path])
             if path != spec_path(spec.version.label):
                 cause = f"the file's name does not fit its version, {spec.version.label}"
@@ -65,7 +65,7 @@ def read_with_stored(paths: Sequence[Path]) -> Import:
     by_label = {spec.version.label: spec for spec in (*stored, *given)}
     specs = sorted(by_label.values(), key=lambda spec: spec.version)
     updates = [(_predecessor(spec, stored), spec) for spec in given if stored]
-    return Import(specs, wires, files, updates)
+    return Import(specs, spec_texts, wire_texts, updates)
 
 
 def _is_schema(path: Path) -> bool:

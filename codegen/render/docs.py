@@ -5,15 +5,15 @@ from typing import Any
 
 from tosagen.codegen.bindings import load_bindings
 from tosagen.codegen.model import Spec
-from tosagen.codegen.render.facts import load_facts
+from tosagen.codegen.render.facts import Facts, load_facts
 from tosagen.codegen.render.names import dtype_name
 from tosagen.codegen.render.plan import OperatorPlan
 from tosagen.codegen.render.target import Target
 from tosagen.codegen.render.templating import render
 
 
-def render_operator_docs(specs: Sequence[Spec]) -> str:
-    facts = load_facts()
+def render_operator_docs(specs: Sequence[Spec], facts: Facts | None = None) -> str:
+    facts = facts or load_facts()
     targets = [Target(spec, facts) for spec in sorted(specs, key=lambda spec: spec.version)]
     plans: dict[str, list[OperatorPlan]] = {}
     for target in targets:

@@ -117,12 +117,14 @@ def lookup(table: Mapping[str, T], operator: str, argument: str) -> T | None:
     return table.get(f"{operator}.{argument}", table.get(argument))
 
 
-def load_facts() -> Facts:
-    paths = sorted((store.SPECS / "wire").glob("*.json"), key=lambda path: _numbers(path.stem))
+def load_facts(new_wires: Mapping[Path, str] | None = None) -> Facts:
+    """`new_wires` has the text of wire files that are being imported, and are not yet written."""
+    texts = new_wires or {}
+    paths = sorted({*(store.SPECS / "wire").glob("*.json"), *texts}, key=lambda p: _numbers(p.stem))
     return Facts(
         _load(Renames, store.SPECS / "renames.json"),
         _load(Encoding, store.SPECS / "encoding.json"),
-        tuple(map(_wire, paths)),
+        tuple(_wire(path, texts.get(path)) for path in paths),
     )
 
 
@@ -133,9 +135,9 @@ def _load(kind: type[T], path: Path) -> T:
     return loaded
 
 
-def _wire(path: Path) -> Wire:
+def _wire(path: Path, text: str | None) -> Wire:
     log = ProblemLog(str(path))
-    text = read_text(path, log)
+    text = text or read_text(path, log)
     try:
         document: dict[str, Any] = json.loads(text)
         if document["format"] > FORMAT:

@@ -32,9 +32,11 @@ class Rendered:
     notices: list[str]
 
 
-def render_package(specs: Sequence[Spec], bindings: Sequence[Binding] | None = None) -> Rendered:
+def render_package(
+    specs: Sequence[Spec], bindings: Sequence[Binding] | None = None, facts: Facts | None = None
+) -> Rendered:
     """Render a backend for each spec, or raise `SpecError` with every problem."""
-    facts = load_facts()
+    facts = facts or load_facts()
     bindings = load_bindings() if bindings is None else bindings
     targets = [Target(spec, facts) for spec in sorted(specs, key=lambda spec: spec.version)]
     plans = {t: [OperatorPlan(operator, t) for operator in t.spec.operators] for t in targets}

@@ -20,12 +20,10 @@ import numpy as np
 from tosagen.core.dtypes import NUMPY_TYPES
 from tosagen.core.graph import Array, Tensor
 from tosagen.errors import TosagenError
+from tosagen.generated.enums import DType
 
-_UNPREDICTABLE = 2
-_NOISE = re.compile(
-    r"Attaching debugger|Backtrace|Caught signal|ERROR AT |WARNING AT |^\(?true\)?$"
-)
-_SOURCE_PLACE = re.compile(r"\w+\(\) fails AT \S+ \S+ ")
+_NOISE = re.compile(r"debugger|Backtrace|Caught signal|(ERROR|WARNING) AT |Graph result")
+_SOURCE_PLACE = re.compile(r"\w+\(\) fails AT .*|\w+::\w+\(\): ")
 _MOST_LINES = 6
 
 
@@ -33,30 +31,29 @@ def execute(
     flatbuffer: bytes, inputs: Sequence[tuple[Tensor, Array]], outputs: Sequence[Tensor]
 ) -> list[Array]:
     """Run a 1.x file, given its input tensors with their values, and its output tensors."""
-    distinct = {tensor.name: tensor for tensor in outputs}
-    output_files = {name: f"output{index}.npy" for index, name in enumerate(distinct)}
+    output_files = [f"output{index}.npy" for index in range(len(outputs))]
     input_files = [f"input{index}.npy" for index in range(len(inputs))]
     description = {
         "tosa_file": "graph.tosa",
         "ifm_name": [tensor.name for tensor, _ in inputs],
         "ifm_file": input_files,
-        "ofm_name": list(output_files),
-        "ofm_file": list(output_files.values()),
+        "ofm_name": [tensor.name for tensor in outputs],
+        "ofm_file": output_files,
     }
     try:
         with tempfile.TemporaryDirectory(prefix="tosagen-") as name:
             folder = Path(name)
             (folder / "graph.tosa").write_bytes(flatbuffer)
             (folder / "desc.json").write_text(json.dumps(description))
-            for file, (_, array) in zip(input_files, inputs, strict=True):
-                np.save(folder / file, np.asarray(array, order="C"))
-            _call(folder)
-            return [_load(folder / output_files[tensor.name], tensor) for tensor in outputs]
+            for file, (tensor, array) in zip(input_files, inputs, strict=True):
+                _save(folder / file, tensor, array)
+            _call(folder, output_files)
+            return [_load(folder / f, t) for f, t in zip(output_files, outputs, strict=True)]
     except OSError as error:
         raise TosagenError(f"cannot run the reference model: {error}") from None
 
 
-def _call(folder: Path) -> None:
+def _call(folder: Path, output_files: list[str]) -> None:
     executable = files("tosa_tools") / "bin" / "tosa_reference_model"
     done = subprocess.run(
         [str(executable), "--test_desc=./desc.json"],
@@ -68,20 +65,26 @@ def _call(folder: Path) -> None:
         encoding="utf-8",
         errors="replace",
     )
-    if done.returncode:
+    # It exits with 0 after failing to write its outputs.
+    if done.returncode or not all((folder / file).exists() for file in output_files):
         raise TosagenError(_explain(done.returncode, done.stderr))
 
 
 def _explain(status: int, log: str) -> str:
-    lines = (line.strip() for line in _SOURCE_PLACE.sub("\n", log).splitlines())
+    lines = (" ".join(line.split()) for line in _SOURCE_PLACE.sub("\n", log).splitlines())
     reasons = list(dict.fromkeys(line for line in lines if line and not _NOISE.search(line)))
     ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    heading = "found the result unpredictable" if status == _UNPREDICTABLE else "failed"
+    heading = "found the result unpredictable" if "UNPREDICTABLE" in log else "failed"
     return f"the reference model {heading}: " + "\n  ".join(reasons[:_MOST_LINES] or [str(ending)])
 
 
+def _save(path: Path, tensor: Tensor, array: Array) -> None:
+    array = np.asarray(array, order="C")
+    np.save(path, array.view(np.uint8) if tensor.dtype == DType.FP8E5M2 else array)
+
+
 def _load(path: Path, tensor: Tensor) -> Array:
-    """Read a version 1 .npy file. NumPy rejects the names that the model gives some types."""
+    """Read a version 1 .npy file. Its header names only the width of the narrow float types."""
     raw = path.read_bytes()
     start = 10 + int.from_bytes(raw[8:10], "little")
     storage = NUMPY_TYPES[tensor.dtype]

@@ -70,7 +70,7 @@ def rescale(b, x, output, shift=30, **arguments):
 def doubling_loop(spec):
     """Double x while it is under 100; then negate it if `flag`."""
     graph, b = start(spec)
-    x, flag = graph.add_input((1,), DType.FP32, "x"), graph.add_input((), DType.BOOL, "flag")
+    x, flag = graph.add_input((1,), DType.FP32, "x"), graph.add_input((1,), DType.BOOL, "flag")
 
     def subgraph(name, body):
         nested = graph.add_subgraph(name)
@@ -100,9 +100,9 @@ def accumulator(spec, size=2):
     graph, b = start(spec)
     x = graph.add_input((size,), DType.FP32, "total")  # A variable may share a tensor's name.
     b.variable(name="total", var_shape=(size,), type=DType.FP32, initial_value=np.full(size, 10))
-    before = b.variable_read(name="total")
+    before = b.variable_read(name="total", output=DType.FP32)
     b.variable_write(b.add(before, x), name="total")
-    graph.outputs = [before, b.variable_read(name="total")]
+    graph.outputs = [before, b.variable_read(name="total", output=DType.FP32)]
     return graph
 
 

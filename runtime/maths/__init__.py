@@ -1,8 +1,8 @@
 """PyTorch's arithmetic on top of the generated builder, so that lowerings read like maths.
 
-Each layer builds on the one before: `base`, `casts`, `movement`, `elementwise`, `reductions`.
-They broadcast, promote types and fold constants as PyTorch does, and take an exact detour
-through another type where the target lacks an operator at the type in hand.
+Each layer builds on the one before: `base`, `casts`, `movement`, `elementwise`, `floats`,
+`reductions`. They broadcast, promote types and fold constants as PyTorch does, and take an exact
+detour through another type where the target lacks an operator at the type in hand.
 """
 
 from tosagen.maths.reductions import Reductions

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.builder import Builder
 from tosagen.generated.enums import DType
 from tosagen.maths.types import TORCH_TYPES, TOSA_TYPES, to_numpy
-from tosagen.maths.value import Operand, Value, collapse
+from tosagen.maths.value import Array, Operand, Value, collapse
 
 EXACT_IN_FP32 = 2**24
 _LARGE_BROADCAST = 4096
@@ -95,6 +96,22 @@ class Base:
     def tensor(self, operand: Operand, dtype: torch.dtype | None = None) -> Tensor:
         """The builder's view of an operand. `dtype` applies to numbers and constants."""
         return self.value(operand, dtype).tensor
+
+    def full(
+        self, shape: Sequence[int], value: float, dtype: torch.dtype | None = None
+    ) -> torch.Tensor:
+        """A constant that holds one number, and stores it once."""
+        return self.constant(value, dtype).expand(tuple(shape))
+
+    @staticmethod
+    def estimated(x: Array, refine: Callable[[], Array]) -> Array:
+        """Mark `x` as off in the last place, with a costlier way to get that right."""
+        return replace(x, refine=cache(refine)) if isinstance(x, Value) else refine()
+
+    @staticmethod
+    def exact(x: Array) -> Array:
+        """`x`, correctly rounded if it was only estimated."""
+        return x.refine() if isinstance(x, Value) and x.refine else x
 
     @staticmethod
     def constant(operand: torch.Tensor | float, dtype: torch.dtype | None = None) -> torch.Tensor:

@@ -23,10 +23,12 @@ class Casts(Base):
             return self.constant(x, dtype)
         if x.dtype == dtype:
             return x
+        if x.refine and not dtype.is_floating_point:
+            return self.cast(x.refine(), dtype)
         source, target = x.tensor.dtype, self.storage(dtype)
         small = self.is_small(x)
         if source == target and dtype != torch.uint8:
-            return Value(x.tensor, dtype, x.shape, x.small, x.carriers)
+            return Value(x.tensor, dtype, x.shape, x.small, x.carriers, x.refine)
         if len(x.carriers) == 1 and (is_float(target) or target == DType.BOOL):
             tensor = self.convert(x.carriers[0], target)
         elif dtype == torch.uint8:

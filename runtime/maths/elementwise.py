@@ -14,10 +14,14 @@ from tosagen.maths.movement import Movement
 from tosagen.maths.types import promote
 from tosagen.maths.value import Array, Operand, Scalar, Value, broadcast_shape, collapse, shape_of
 
-_TORCH_NAMES = {"EQUAL": "eq", "NEGATE": "neg", "LOGICAL_LEFT_SHIFT": "bitwise_left_shift"} | {
-    "ARITHMETIC_RIGHT_SHIFT": "bitwise_right_shift"
+_TORCH_NAMES = {
+    "EQUAL": "eq",
+    "NEGATE": "neg",
+    "LOGICAL_LEFT_SHIFT": "bitwise_left_shift",
+    "ARITHMETIC_RIGHT_SHIFT": "bitwise_right_shift",
 }
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
+_STEP_FUNCTIONS = (*_COMPARISONS, "FLOOR", "CEIL")
 _ON_BOOLS = {
     **dict.fromkeys(("ADD", "BITWISE_OR", "MAXIMUM"), "LOGICAL_OR"),
     **dict.fromkeys(("MUL", "BITWISE_AND", "MINIMUM"), "LOGICAL_AND"),
@@ -72,9 +76,18 @@ class Elementwise(Movement):
             op = _ON_BOOLS.get(op, op)
         elif op in ("FLOOR", "CEIL") and not dtype.is_floating_point:
             return self.cast(operands[0], dtype)
+        elif op == "MUL" and any(_out_of_range(operand, dtype) for operand in operands):
+            return self.cast(self.elementwise(op, operands, torch.float32), dtype)
         arrays = [self.cast(operand, dtype) for operand in operands]
+        if op in _STEP_FUNCTIONS:
+            arrays = [self.exact(array) for array in arrays]
         if not any(isinstance(array, Value) for array in arrays):
             return _fold(op, arrays)
+        if op in ("LOGICAL_AND", "LOGICAL_OR"):
+            for known, other in (arrays, arrays[::-1]):
+                if (truth := _uniform(known)) is not None:
+                    decided = known if truth == (op == "LOGICAL_OR") else other
+                    return self.expand(decided, broadcast_shape(*map(shape_of, arrays)))
         names = [parameter.name for parameter in self.graph.definition(op).parameters]
         storage = self.storage(dtype)
         result = torch.bool if op in _COMPARISONS else dtype
@@ -94,6 +107,8 @@ class Elementwise(Movement):
         arrays = [self.cast(condition, torch.bool), self.cast(x, dtype), self.cast(y, dtype)]
         if not any(isinstance(array, Value) for array in arrays):
             return _fold("WHERE", arrays)
+        if (truth := _uniform(arrays[0])) is not None:
+            return self.expand(arrays[1 if truth else 2], broadcast_shape(*map(shape_of, arrays)))
         mask, *values = self.align(arrays)
         chosen = self.carry("SELECT", values, lambda t, u: self.builder.select(mask.tensor, t, u))
         return self._broadcast(chosen, arrays)
@@ -156,6 +171,13 @@ class Elementwise(Movement):
                 return self.sub(0, x)
             case "BITWISE_NOT":
                 return self.sub(-1, x)
+            case "ARITHMETIC_RIGHT_SHIFT":
+                # The bits of a negative number are inverted round a logical shift.
+                flip = self.where(self.gt(0, x), self.constant(-1, dtype), 0)
+                sign = self.add(self.mul(flip, 2), 1)
+                positive = self.mul(self.sub(x, flip), sign)
+                shifted = self.elementwise("LOGICAL_RIGHT_SHIFT", [positive, y])
+                return self.add(self.mul(shifted, sign), flip)
             case "ABS":
                 return self.mul(x, self.where(self.gt(0, x), -1, 1))
         return None
@@ -168,6 +190,22 @@ class Elementwise(Movement):
         (x_high, x_low), (y_high, y_low) = self.to_carriers(x, True), self.to_carriers(y, True)
         high = self.builder.sub(x_high, y_high)
         return self.builder.mul(high, self.number(2**16, high)), self.builder.sub(y_low, x_low)
+
+
+def _uniform(condition: Array) -> bool | None:
+    """The one value that a constant condition has everywhere, if it does."""
+    if isinstance(condition, Value):
+        return None
+    condition = collapse(condition)
+    return True if condition.all() else None if condition.any() else False
+
+
+def _out_of_range(factor: Operand, dtype: torch.dtype) -> bool:
+    """Whether a number that PyTorch would hold in float32 is lost in the narrower `dtype`."""
+    if not isinstance(factor, int | float) or not dtype.is_floating_point or dtype.itemsize >= 4:
+        return False
+    limits = torch.finfo(dtype)
+    return 0 < abs(factor) < limits.tiny or limits.max < abs(factor) < inf
 
 
 def _fold(op: str, constants: Sequence[Array]) -> torch.Tensor:

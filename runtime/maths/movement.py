@@ -14,6 +14,9 @@ from tosagen.maths.casts import Casts
 from tosagen.maths.types import promote
 from tosagen.maths.value import Array, Operand, Scalar, Value
 
+MOST_DIMENSIONS = 6
+"""The highest rank that TOSA's implementations take. Lowerings do not go above it."""
+
 
 def axis(dim: int, rank: int) -> int:
     """Resolve a negative dimension. A rank-0 tensor accepts 0 and -1."""
@@ -76,7 +79,24 @@ class Movement(Casts):
         moved = [dim for dim in perms if x.shape[dim] != 1]
         if moved == sorted(moved):
             return self.reshape(x, [x.shape[dim] for dim in perms])
+        if x.ndim > MOST_DIMENSIONS:
+            return self._permute_in_low_rank(x, perms)
         return self.carry("TRANSPOSE", [x], lambda t: self.builder.transpose(t, perms=perms))
+
+    def _permute_in_low_rank(self, x: Array, perms: Sequence[int]) -> Array:
+        """Bring each run of dimensions to its place in turn, by a transpose of rank 4."""
+        sizes, done = x.shape, 1
+        pending = [dim for dim, size in enumerate(sizes) if size != 1]
+        wanted = [dim for dim in perms if dim in pending]
+        while wanted:
+            at, length = pending.index(wanted[0]), 1
+            while length < len(wanted) and pending[at : at + length + 1] == wanted[: length + 1]:
+                length += 1
+            skipped, run = (prod(sizes[d] for d in ds) for ds in (pending[:at], wanted[:length]))
+            x = self.permute(self.reshape(x, (done, skipped, run, -1)), (0, 2, 1, 3))
+            del pending[at : at + length], wanted[:length]
+            done *= run
+        return self.reshape(x, [sizes[dim] for dim in perms])
 
     def movedim(self, x: Array, source: int, destination: int) -> Array:
         dims = list(range(x.ndim))
@@ -88,8 +108,15 @@ class Movement(Casts):
         """The block of `size` at `start`, both given for every dimension."""
         if not isinstance(x, Value):
             return x[tuple(slice(at, at + n) for at, n in zip(start, size, strict=True))]
+        if 0 in size:
+            return torch.empty(tuple(size), dtype=x.dtype)
         if tuple(size) == x.shape:
             return x
+        if x.ndim > MOST_DIMENSIONS:
+            for dim, whole in enumerate(x.shape):
+                x = self.reshape(x, (prod(size[:dim]), whole, -1))
+                x = self.narrow(x, 1, start[dim], size[dim])
+            return self.reshape(x, size)
         return self.carry(
             "SLICE", [x], lambda t: self.builder.slice(t, start=tuple(start), size=tuple(size))
         )
@@ -98,6 +125,30 @@ class Movement(Casts):
         starts, sizes = [0] * x.ndim, list(x.shape)
         starts[dim], sizes[dim] = start, length
         return self.slice(x, starts, sizes)
+
+    def select(self, x: Array, dim: int, index: int) -> Array:
+        dim = axis(dim, x.ndim)
+        row = self.narrow(x, dim, index % x.shape[dim], 1)
+        return self.reshape(row, (*x.shape[:dim], *x.shape[dim + 1 :]))
+
+    def strided(self, x: Array, dim: int, start: int, count: int, step: int) -> Array:
+        """`count` elements along `dim`, `step` apart: one column of rows that are `step` long."""
+        if step == 1 or count == 1:
+            return self.narrow(x, dim, start, count)
+        dim = axis(dim, x.ndim)
+        before, after, size = x.shape[:dim], x.shape[dim + 1 :], x.shape[dim]
+        shape = (*before, count, *after)
+        if x.ndim >= MOST_DIMENSIONS:
+            flat = self.reshape(x, (prod(before), size, -1))
+            return self.reshape(self.strided(flat, 1, start, count, step), shape)
+        first = max(min(start, size - count * step), 0)
+        padding = [(0, 0)] * x.ndim
+        padding[dim] = (-first, first + count * step - size)
+        rows = self.reshape(self.pad(x, padding), (*before, count, step, *after))
+        return self.select(rows, dim + 1, start - first)
+
+    def stack(self, parts: Sequence[Array], dim: int) -> Array:
+        return self.cat([self.unsqueeze(part, dim) for part in parts], dim)
 
     def cat(self, parts: Sequence[Array], dim: int) -> Array:
         """Join along `dim`, with promotion. Empty parts are left out."""
@@ -118,6 +169,12 @@ class Movement(Casts):
         """Repeat at run time, even a constant, so that a broadcast never becomes data."""
         if all(multiple == 1 for multiple in multiples):
             return x
+        if x.ndim > MOST_DIMENSIONS:
+            shape = list(x.shape)
+            for dim, multiple in enumerate(multiples):
+                x = self.tile(self.reshape(x, (prod(shape[:dim]), -1)), (1, multiple))
+                shape[dim] *= multiple
+            return self.reshape(x, shape)
         return self.carry("TILE", [x], lambda t: self.builder.tile(t, multiples=tuple(multiples)))
 
     def expand(self, x: Array, shape: Sequence[int]) -> Array:
@@ -133,7 +190,7 @@ class Movement(Casts):
         flat = tuple(max(amount, 0) for pair in padding for amount in pair)
         if min(sizes, default=1) <= 0:
             shape = [n + a + b for n, (a, b) in zip(x.shape, padding, strict=True)]
-            return self.constant(value, x.dtype).expand(shape)
+            return self.full(shape, value, x.dtype)
         x = self.slice(x, starts, sizes)
         if not any(flat):
             return x
@@ -158,6 +215,8 @@ class Movement(Casts):
 
     def gather(self, values: Array, indices: Array) -> Array:
         """TOSA's GATHER: [N, K, C] values at [N, W] indices, all in range, give [N, W, C]."""
+        if not isinstance(values, Value) and not isinstance(indices, Value):
+            return values.take_along_dim(indices.long().unsqueeze(-1), 1)
         at = self.tensor(self.cast(indices, torch.int32))
         return self.carry("GATHER", [values], lambda t: self.builder.gather(t, at))
 
@@ -169,7 +228,7 @@ class Movement(Casts):
     @staticmethod
     def as_index(x: Array) -> Array:
         """Declare that `x` is small, as valid indices into fewer than 2**24 items are."""
-        if not isinstance(x, Value):
+        if not isinstance(x, Value) or x.dtype.is_floating_point:
             return x
         return Value(x.tensor, x.dtype, x.shape, True, x.carriers)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias
@@ -28,6 +29,8 @@ class Value:
     """These integers are known to lie within 2**24 of zero, so fp32 holds them exactly."""
     carriers: tuple[Tensor, ...] = ()
     """The same integers in fp32 (whole, or as high and low halves), if a detour made them."""
+    refine: Callable[[], Array] | None = None
+    """Computes these floats correctly rounded, for an operator that the last place would sway."""
 
     @property
     def ndim(self) -> int:

@@ -1,0 +1,75 @@
+"""Taking slices, and writing to them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+
+from tosagen.errors import UnsupportedError
+from tosagen.lowerings.base import lowering
+from tosagen.lowerings.tensor.placement import place
+from tosagen.maths import Array, Maths, Value
+
+
+def _positions(size: int, start: int | None, end: int | None, step: int) -> range:
+    return range(size)[start:end:step]
+
+
+@lowering("aten.slice.Tensor", "aten.slice_copy.Tensor")
+def slice_(m: Maths, x: Array, dim: int, start: int | None, end: int | None, step: int) -> Array:
+    taken = _positions(x.shape[dim], start, end, step)
+    return m.strided(x, dim, taken.start, len(taken), step)
+
+
+@lowering("aten.narrow.default", "aten.narrow_copy.default", "aten.narrow.Tensor")
+def narrow(m: Maths, x: Array, dim: int, start: int | Array, length: int) -> Array:
+    if isinstance(start, Value):
+        raise UnsupportedError("the start is computed at run time; use index_select instead")
+    return m.narrow(x, dim, int(start) % x.shape[dim], length)
+
+
+@lowering("aten.select.int", "aten.select_copy.int")
+def select(m: Maths, x: Array, dim: int, index: int) -> Array:
+    return m.select(x, dim, index)
+
+
+@lowering("aten.unbind.int", "aten.unbind_copy.int")
+def unbind(m: Maths, x: Array, dim: int) -> list[Array]:
+    return [m.select(x, dim, index) for index in range(x.shape[dim])]
+
+
+@lowering(
+    "aten.split_with_sizes.default",
+    "aten.split_with_sizes_copy.default",
+    "aten.unsafe_split_with_sizes.default",
+    "aten.split.sizes",
+)
+def split_with_sizes(m: Maths, x: Array, sizes: Sequence[int], dim: int) -> list[Array]:
+    starts = accumulate(sizes, initial=0)
+    return [m.narrow(x, dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@lowering("aten.split.Tensor", "aten.split_copy.Tensor", "aten.unsafe_split.Tensor")
+def split(m: Maths, x: Array, size: int, dim: int) -> list[Array]:
+    whole = x.shape[dim]
+    return [m.narrow(x, dim, at, min(size, whole - at)) for at in range(0, whole, size)]
+
+
+@lowering("aten.chunk.default", "aten.unsafe_chunk.default")
+def chunk(m: Maths, x: Array, chunks: int, dim: int) -> list[Array]:
+    return split(m, x, -(-x.shape[dim] // chunks), dim)
+
+
+@lowering("aten.slice_scatter.default")
+def slice_scatter(
+    m: Maths, x: Array, source: Array, dim: int, start: int | None, end: int | None, step: int
+) -> Array:
+    written = _positions(x.shape[dim], start, end, step)
+    if not written:
+        return x
+    return place(m, x, dim, torch.tensor(written), m.cast(source, x.dtype))
+
+
+@lowering("aten.select_scatter.default")
+def select_scatter(m: Maths, x: Array, source: Array, dim: int, index: int) -> Array:
+    return place(m, x, dim, torch.tensor([index]), m.unsqueeze(m.cast(source, x.dtype), dim))

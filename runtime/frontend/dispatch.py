@@ -18,6 +18,7 @@ from tosagen.frontend.report import Problem
 from tosagen.frontend.signatures import Signature, functional_twin, signature
 from tosagen.frontend.tosa_nodes import lower_tosa_node
 from tosagen.lowerings.recipes import RECIPES, BoundCall
+from tosagen.lowerings.tensor.complex_numbers import lower_complex
 from tosagen.maths import Maths, Quantized, Value
 from tosagen.quantization import lowering as integer
 
@@ -130,6 +131,10 @@ class Dispatcher:
         has_quantized = any(isinstance(tensor, Quantized) for tensor in tensors_in(args))
         if has_quantized or own.namespace == QUANTIZE_NAMESPACE:
             result = integer.lower_quantized(m, target, args, binding)
+            if result is not NotImplemented:
+                return result
+        if any(tensor.dtype.is_complex for tensor in tensors_in([args, m.result])):
+            result, visitor = lower_complex(m, target, self.dequantize(args)), None
             if result is not NotImplemented:
                 return result
         if visitor is None:

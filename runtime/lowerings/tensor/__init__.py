@@ -1,11 +1,15 @@
 """Lowerings of the operators that shape, index, reduce and compute on tensors."""
 
 from tosagen.lowerings.tensor import (
+    bessel,
     casts,
     complex_numbers,
     diagonals,
     division,
+    elimination,
+    error_functions,
     fourier,
+    gamma,
     gather,
     joins,
     logarithms,
@@ -13,6 +17,7 @@ from tosagen.lowerings.tensor import (
     pointwise,
     powers,
     reductions,
+    reflections,
     scans,
     scatter,
     slices,
@@ -24,11 +29,15 @@ from tosagen.lowerings.tensor import (
 )
 
 __all__ = [
+    "bessel",
     "casts",
     "complex_numbers",
     "diagonals",
     "division",
+    "elimination",
+    "error_functions",
     "fourier",
+    "gamma",
     "gather",
     "joins",
     "logarithms",
@@ -36,6 +45,7 @@ __all__ = [
     "pointwise",
     "powers",
     "reductions",
+    "reflections",
     "scans",
     "scatter",
     "slices",

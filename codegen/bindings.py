@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tosagen.codegen import store
+from tosagen.codegen.locations import SPECS
 from tosagen.codegen.problems import ProblemLog, quoted
 from tosagen.codegen.reading.json_text import JsonObject, build, parse_json
 from tosagen.codegen.reading.source import read_text
@@ -33,7 +33,7 @@ class Binding:
 
 def load_bindings(path: Path | None = None) -> list[Binding]:
     """Read the bindings, or raise `SpecError` with every problem."""
-    path = path or store.SPECS / "bindings.json"
+    path = path or SPECS / "bindings.json"
     log = ProblemLog(str(path))
     document = parse_json(read_text(path, log), log, FORMAT)
     entries = document.get("bindings")

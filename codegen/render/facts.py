@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tosagen.codegen import store
+from tosagen.codegen.locations import SPECS
 from tosagen.codegen.model import Version
 from tosagen.codegen.problems import ProblemLog
 from tosagen.codegen.reading.json_text import build, parse_json
@@ -120,10 +120,10 @@ def lookup(table: Mapping[str, T], operator: str, argument: str) -> T | None:
 def load_facts(new_wires: Mapping[Path, str] | None = None) -> Facts:
     """`new_wires` has the text of wire files that are being imported, and are not yet written."""
     texts = new_wires or {}
-    paths = sorted({*(store.SPECS / "wire").glob("*.json"), *texts}, key=lambda p: _numbers(p.stem))
+    paths = sorted({*(SPECS / "wire").glob("*.json"), *texts}, key=lambda p: _numbers(p.stem))
     return Facts(
-        _load(Renames, store.SPECS / "renames.json"),
-        _load(Encoding, store.SPECS / "encoding.json"),
+        _load(Renames, SPECS / "renames.json"),
+        _load(Encoding, SPECS / "encoding.json"),
         tuple(_wire(path, texts.get(path)) for path in paths),
     )
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from tosagen.codegen.bindings import Binding
 from tosagen.codegen.problems import Problem, suggestion
+from tosagen.codegen.render.names import python_name
 from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
+from tosagen.codegen.render.target import Target
 
 _KINDS = {
     "input": {"tensor", "tensors", "shape", "shapes", "constant"},
@@ -54,6 +56,27 @@ def _accepts(plan: OperatorPlan, argument: ArgumentPlan, value: object) -> bool:
     return type(value) is expected if expected else type(value) in (int, float, list)
 
 
+def name_clashes(target: Target) -> Iterator[Problem]:
+    """Find names that differ in the spec, and not in a spec string or as modules."""
+    spec = target.spec
+    parts = [(name, spec.line) for name in spec.profiles]
+    parts += [(each.name, each.line) for each in spec.extensions]
+    parts += [(each.name, each.line) for each in spec.levels]
+    spellings = {
+        "in a spec string": [(name, target.feature(name).lower(), line) for name, line in parts],
+        "as a module": [(each.name, python_name(each.name), each.line) for each in spec.operators],
+    }
+    for where, names in spellings.items():
+        first: dict[str, str] = {}
+        for name, spelling, line in names:
+            key = spelling.replace("-", "_")
+            if key in first:
+                yield Problem(spec.source, line, f"{name!r} and {first[key]!r} are one {where}")
+            first.setdefault(key, name)
+    if not target.profiles:
+        yield Problem(spec.source, spec.line, "every profile makes inputs of attributes")
+
+
 def unsupported_forms(plan: OperatorPlan) -> Iterator[Problem]:
     """Find arguments of a form that a generated function cannot have."""
     source = plan.target.spec.source
@@ -67,6 +90,8 @@ def unsupported_forms(plan: OperatorPlan) -> Iterator[Problem]:
             cause = "is a list, and must then be the only output"
         elif argument.category == "input" and not argument.required and argument.default is None:
             cause = "is optional, and needs a default in specs/renames.json"
+        elif argument.kind in ("constant", "number") and not (argument.variable or argument.dtype):
+            cause = None if argument.switched or plan.unwritable else "has no element type"
         elif argument.neutral in seen:
             cause = f"is a second {argument.neutral!r}, by specs/renames.json"
         seen.add(argument.neutral)

@@ -52,8 +52,12 @@ class _Body:
         if argument.kind not in ("tensor", "tensors") and argument.category == "input":
             return []
         least, most = (argument.rank if argument.kind != "shape" else None) or ("0", "MAX_RANK")
-        bounds = [self.symbols.compile(least)] if (least, most) != ("0", "MAX_RANK") else []
-        bounds += [self.symbols.compile(most)] if most != "MAX_RANK" else []
+        stated = [least, most] if most != "MAX_RANK" else [least] * (least != "0")
+        try:
+            bounds = list(map(self.symbols.compile, stated))
+        except UnboundError as error:
+            bounds = []
+            self.skip(f"the rank of {argument.name}", error)
         method = "check.tensors" if argument.is_list else "check.tensor"
         check = call(method, argument.name, Code(argument.local), *bounds)
         return [f"{argument.local} = {check}" if argument.is_list else check]
@@ -96,8 +100,12 @@ class _Body:
                 value = call("check.common_type", name, local)
             elif argument.category == "output" or argument.kind == "dtype":
                 value = call("check.type_of", name, local)
+                if self.plan.on_tensor == "variable_access" and self.plan.attributes:
+                    value = Code(f"{value} or check.variable_type({self.plan.attributes[0].local})")
             elif argument.kind == "tensor":
                 value = Code(f"{local}.dtype")
+            elif argument.kind == "constant" and self.plan.picks_row(argument):
+                value = Code(f"{local}.dtype if isinstance({local}, Tensor) else None")
             else:
                 continue
             entries.append(f"{literal(argument.neutral)}: {value}")

@@ -23,7 +23,7 @@ _RESERVED = frozenset(
     {
         *keyword.kwlist,
         *(name for names in IMPORTS.values() for name in names),
-        *("bool", "bytes", "float", "int", "len", "list", "str", "tuple"),
+        *("bool", "bytes", "float", "int", "isinstance", "len", "list", "str", "tuple"),
         *("OPERATOR", "OPERATORS", "arguments", "check", "graph", "self", "shapes", "types"),
         *("I", "O", "l"),
     }

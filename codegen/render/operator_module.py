@@ -43,7 +43,7 @@ def operator_context(plan: OperatorPlan, bindings: Sequence[Binding]) -> dict[st
         ),
         "table": plan.table,
         "unwritable": plan.unwritable,
-        "visitor": "".join(word.capitalize() for word in plan.name.split("_")) + "Visitor",
+        "visitor": plan.namer.claim("".join(map(str.capitalize, plan.name.split("_"))) + "Visitor"),
         "targets": (f"tosa.{plan.name}.default", *(binding.target for binding in bindings)),
         "bindings": [
             call(

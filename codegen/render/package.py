@@ -7,11 +7,11 @@ from typing import Any
 
 from tosagen.codegen.bindings import Binding, load_bindings
 from tosagen.codegen.model import Spec
-from tosagen.codegen.problems import Problem, SpecError
+from tosagen.codegen.problems import SpecError
 from tosagen.codegen.reading.supplement import supplement
 from tosagen.codegen.render.builder import builder_method
 from tosagen.codegen.render.facts import Facts, load_facts
-from tosagen.codegen.render.fit import misfits, unsupported_forms
+from tosagen.codegen.render.fit import misfits, name_clashes, unsupported_forms
 from tosagen.codegen.render.names import IMPORTS, dtype_name, imports_for
 from tosagen.codegen.render.operator_module import operator_context
 from tosagen.codegen.render.plan import OperatorPlan
@@ -43,7 +43,7 @@ def render_package(
     bound: dict[str, list[Binding]] = {}
     for binding in sorted(bindings, key=lambda binding: binding.target):
         bound.setdefault(binding.operator, []).append(binding)
-    problems: list[Problem] = []
+    problems = [problem for target in targets for problem in name_clashes(target)]
     by_name: dict[str, list[OperatorPlan]] = {}
     for plan in (plan for target in targets for plan in plans[target]):
         by_name.setdefault(plan.name, []).append(plan)

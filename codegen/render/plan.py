@@ -73,6 +73,11 @@ class ArgumentPlan:
         return self.kind in ("tensors", "shapes")
 
     @property
+    def is_sequence(self) -> bool:
+        """Whether its value is a short run of numbers."""
+        return self.kind in ("ints", "shape") or (self.kind == "constant" and not self.is_scalar)
+
+    @property
     def is_scalar(self) -> bool:
         return self.spec.type != "shape_t" and (
             self.spec.type != "tensor_t" or self.spec.rank == ("0", "0")
@@ -118,6 +123,17 @@ class OperatorPlan:
                 value.extension and target.feature(value.extension),
             )
         return members
+
+    def picks_row(self, constant: ArgumentPlan) -> bool:
+        """Tell whether a constant input's type is one that the other arguments leave open."""
+        variables = self.operator.type_variables
+        others = {a.variable for a in self.arguments if a.kind in ("tensor", "tensors", "dtype")}
+
+        def combinations(columns: set[str | None]) -> int:
+            indices = [index for index, variable in enumerate(variables) if variable in columns]
+            return len({tuple(row.types[i] for i in indices) for row in self.operator.rows})
+
+        return combinations(others | {constant.variable}) > combinations(others)
 
     def unwritable_types(self, types: tuple[str | None, ...]) -> list[str]:
         """List the types in a row that some argument has, and that the file format lacks."""

@@ -109,7 +109,7 @@ class Symbols:
         for statement in statements:
             guard = sorted(set(statement.constants)) if isinstance(statement, Guarded) else []
             if guard and guard != open_guard:
-                lines.append(f"if {' and '.join(f'{name}.data is not None' for name in guard)}:")
+                lines.append(f"if {' and '.join(f'check.is_known({name})' for name in guard)}:")
             open_guard = guard
             if isinstance(statement, Unpack):
                 lines += self._unpacking(statement)
@@ -129,6 +129,8 @@ class Symbols:
     def _dimensions_of(self, argument: ArgumentPlan) -> tuple[str, ...]:
         """The dimensions as held: an attribute is a flat list, whatever its stated shape."""
         shape = argument.spec.shape or ()
+        if not argument.is_operand and not argument.is_sequence:
+            return ()
         is_own_length = shape == (f"rank({argument.name})",)
         if is_own_length and argument.name not in self._shape_names:
             return ()
@@ -181,9 +183,11 @@ class Symbols:
         if name in plan.target.limits:
             return f"check.level[{literal(name)}]"
         for argument in plan.taken:
-            if name in argument.spec.element_names:
+            if not argument.writable or (not argument.required and argument.default is None):
+                continue
+            if name in argument.spec.element_names and argument.is_sequence:
                 return self._item(argument, argument.spec.element_names.index(name))
-            if name == argument.name and argument.writable and argument.required:
+            if name == argument.name:
                 if argument.kind == "enum":
                     return f"{argument.enum_local}[{argument.local}].number"
                 if argument.kind == "int":
@@ -196,7 +200,7 @@ class Symbols:
         if not argument.is_operand:
             return f"{argument.local}[{index}]"
         self._constants.append(argument.local)
-        return f"int({argument.local}.data[{index}])"
+        return f"check.item({argument.local}, {index})"
 
     def _extent(self, name: str) -> str:
         """The rank of a named shape or a tensor, or the length of a shape value or a list."""
@@ -207,6 +211,6 @@ class Symbols:
             raise UnboundError(name)
         if argument.is_operand and not argument.is_list:
             return f"{argument.local}.{'shape[0]' if argument.kind == 'shape' else 'rank'}"
-        if argument.is_list or argument.kind in ("ints", "shape"):
+        if argument.is_list or argument.is_sequence:
             return f"len({argument.local})"
         raise UnboundError(name)

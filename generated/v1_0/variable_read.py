@@ -16,7 +16,7 @@ def variable_read(graph: TosaGraph, *, name: str, output1: Output = None) -> Ten
     """Check one VARIABLE_READ and add it to `graph`."""
     check = Checker(OPERATOR, graph)
     name = check.text("name", name)
-    types = check.types({"output1": check.type_of("output1", output1)})
+    types = check.types({"output1": check.type_of("output1", output1) or check.variable_type(name)})
     arguments = {"name": name}
 
     shapes = check.rule(arguments, types, [output1])

@@ -87,17 +87,17 @@ def conv2d_block_scaled(
     _, OH, OW, _ = output.shape
     check.shape("output", output.shape, (N, OH, OW, OC))
 
-    if dilation.data is not None:
-        check.limit("dilation_x * KW", int(dilation.data[1]) * KW, "MAX_KERNEL")
-        check.limit("dilation_y * KH", int(dilation.data[0]) * KH, "MAX_KERNEL")
-    if pad.data is not None:
-        check.limit("pad_bottom", int(pad.data[1]), "MAX_KERNEL")
-        check.limit("pad_left", int(pad.data[2]), "MAX_KERNEL")
-        check.limit("pad_right", int(pad.data[3]), "MAX_KERNEL")
-        check.limit("pad_top", int(pad.data[0]), "MAX_KERNEL")
-    if stride.data is not None:
-        check.limit("stride_x", int(stride.data[1]), "MAX_STRIDE")
-        check.limit("stride_y", int(stride.data[0]), "MAX_STRIDE")
+    if check.is_known(dilation):
+        check.limit("dilation_x * KW", check.item(dilation, 1) * KW, "MAX_KERNEL")
+        check.limit("dilation_y * KH", check.item(dilation, 0) * KH, "MAX_KERNEL")
+    if check.is_known(pad):
+        check.limit("pad_bottom", check.item(pad, 1), "MAX_KERNEL")
+        check.limit("pad_left", check.item(pad, 2), "MAX_KERNEL")
+        check.limit("pad_right", check.item(pad, 3), "MAX_KERNEL")
+        check.limit("pad_top", check.item(pad, 0), "MAX_KERNEL")
+    if check.is_known(stride):
+        check.limit("stride_x", check.item(stride, 1), "MAX_STRIDE")
+        check.limit("stride_y", check.item(stride, 0), "MAX_STRIDE")
 
     graph.append(
         OPERATOR.name,

@@ -54,17 +54,17 @@ def max_pool2d_adaptive(
     _, OH, OW, _ = output.shape
     check.shape("output", output.shape, (N, OH, OW, C))
 
-    if kernel.data is not None:
-        check.limit("kernel_x", int(kernel.data[1]), "MAX_KERNEL")
-        check.limit("kernel_y", int(kernel.data[0]), "MAX_KERNEL")
-    if stride.data is not None:
-        check.limit("stride_x", int(stride.data[1]), "MAX_STRIDE")
-        check.limit("stride_y", int(stride.data[0]), "MAX_STRIDE")
-    if pad.data is not None:
-        check.limit("pad_bottom", int(pad.data[1]), "MAX_KERNEL")
-        check.limit("pad_left", int(pad.data[2]), "MAX_KERNEL")
-        check.limit("pad_right", int(pad.data[3]), "MAX_KERNEL")
-        check.limit("pad_top", int(pad.data[0]), "MAX_KERNEL")
+    if check.is_known(kernel):
+        check.limit("kernel_x", check.item(kernel, 1), "MAX_KERNEL")
+        check.limit("kernel_y", check.item(kernel, 0), "MAX_KERNEL")
+    if check.is_known(stride):
+        check.limit("stride_x", check.item(stride, 1), "MAX_STRIDE")
+        check.limit("stride_y", check.item(stride, 0), "MAX_STRIDE")
+    if check.is_known(pad):
+        check.limit("pad_bottom", check.item(pad, 1), "MAX_KERNEL")
+        check.limit("pad_left", check.item(pad, 2), "MAX_KERNEL")
+        check.limit("pad_right", check.item(pad, 3), "MAX_KERNEL")
+        check.limit("pad_top", check.item(pad, 0), "MAX_KERNEL")
 
     graph.append(
         OPERATOR.name,

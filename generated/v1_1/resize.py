@@ -48,15 +48,15 @@ def resize(
     _, OH, OW, _ = output.shape
     check.shape("output", output.shape, (N, OH, OW, C))
 
-    if scale.data is not None:
+    if check.is_known(scale):
         check.limit(
             "scale_x_n / scale_x_d",
-            check.quotient(int(scale.data[2]), int(scale.data[3])),
+            check.quotient(check.item(scale, 2), check.item(scale, 3)),
             "MAX_SCALE",
         )
         check.limit(
             "scale_y_n / scale_y_d",
-            check.quotient(int(scale.data[0]), int(scale.data[1])),
+            check.quotient(check.item(scale, 0), check.item(scale, 1)),
             "MAX_SCALE",
         )
 

@@ -37,8 +37,8 @@ def row_gather(
     shapes = check.rule(arguments, types, [output])
     output = check.output("output", output, types["in_out_t"], shapes[0])
     check.tensor("output", output, 3, 3)
-    if row_count.data is not None:
-        check.shape("output", output.shape, (N, W * int(row_count.data[0]), C))
+    if check.is_known(row_count):
+        check.shape("output", output.shape, (N, W * check.item(row_count, 0), C))
 
     graph.append(OPERATOR.name, arguments, [values, indices, row_count], {}, [output])
     return output

@@ -11,6 +11,7 @@ from typing import Any
 from tosagen.core.graph import Shape, Tensor
 from tosagen.core.parameters import Constant, Output
 from tosagen.core.rules import RULES, Call
+from tosagen.core.rules.shape_values import shape_value
 from tosagen.core.type_rows import NO_SCALES
 from tosagen.core.value_checks import ValueChecks
 from tosagen.errors import UnsupportedError
@@ -67,6 +68,17 @@ class Checker(ValueChecks):
             raise self.error(f"the divisor of {dividend} must be positive, not {divisor}")
         return dividend // divisor
 
+    def is_known(self, constant: Tensor) -> bool:
+        """Tell whether an input has data, or is a shape that follows from constants."""
+        return constant.data is not None or (
+            constant.dtype == DType.SHAPE and shape_value(constant) is not None
+        )
+
+    def item(self, constant: Tensor, index: int) -> int:
+        """Give one value of an input that `is_known`."""
+        values = shape_value(constant) or () if constant.data is None else constant.data
+        return int(values[index])
+
     def type_of(self, name: str, output: Output) -> DType | None:
         """Give the type that the caller asked of an output, if any."""
         if isinstance(output, Tensor):
@@ -121,6 +133,10 @@ class Checker(ValueChecks):
         `otherwise` is the shape that the spec's argument table gives, for want of a rule.
         """
         if isinstance(output, Tensor):
+            if output.data is not None and all(
+                p.kind != "data" for p in self.definition.attributes
+            ):
+                raise self.error(f"{name} is the constant {output.name!r}, and cannot be written")
             if shape is not None:
                 self.shape(name, output.shape, tuple(shape))
             return output
@@ -146,11 +162,18 @@ class Checker(ValueChecks):
         """Make `tensor` a constant."""
         tensor.data = self.fitted(name, self.data(name, values), tensor.dtype, tensor.shape)
 
+    def variable_type(self, name: str) -> DType:
+        if name not in self.graph.variables:
+            raise self.error(f"no variable named {name!r} has been declared")
+        return self.graph.variables[name].dtype
+
     def declare_variable(
         self, name: str, shape: Sequence[int], dtype: DType, initial: Constant | None
     ) -> None:
         variable = Tensor(name, tuple(shape), dtype)
         self.tensor(name, variable)
+        if isinstance(initial, Tensor) and initial.dtype != dtype:
+            raise self.error(f"the initial value must be {dtype}, not {initial.dtype}")
         if initial is not None:
             self.fill("the initial value", variable, initial)
         self.graph.variables[name] = variable

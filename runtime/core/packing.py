@@ -4,14 +4,14 @@ import struct
 
 import numpy as np
 
-from tosagen.core.dtypes import NUMPY_TYPES, as_array, is_float
+from tosagen.core.dtypes import NUMPY_TYPES, is_float
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
 
 
 def packed(value: float, dtype: DType) -> bytes:
-    """Give a number as the little-endian bytes of its own type."""
-    data = as_array(value, dtype, ()).tobytes()
+    """Give a number that fits its type as the little-endian bytes of that type."""
+    data = np.array(value, NUMPY_TYPES[dtype]).tobytes()
     return data if np.little_endian else data[::-1]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tosagen.core.definition import OperatorDefinition
-from tosagen.core.dtypes import INTEGER_RANGES, as_array, is_float
+from tosagen.core.dtypes import INTEGER_RANGES, as_array
 from tosagen.core.graph import Array, Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member
 from tosagen.core.type_rows import lacking
@@ -129,16 +129,20 @@ class ValueChecks:
         """Give one integer that fits in `dtype`. If `unsigned`, its bits are read so."""
         if unsigned and dtype in _UNSIGNED_BITS:
             return self._signed(name, value, dtype) % (1 << _UNSIGNED_BITS[dtype])
-        items = self.integers(name, [value] if type(value) is int else value, dtype)
+        low, high = INTEGER_RANGES.get(dtype, (0, 0))
+        if type(value) is int and low <= value <= high:
+            return value
+        items = self.integers(name, value, dtype)
         self.length(name, items, 1)
         return items[0]
 
     def number(self, name: str, value: Any, dtype: DType) -> float:
         """Give one number, rounded to `dtype` if that is a float type."""
+        if dtype in INTEGER_RANGES:
+            return self.integer(name, value, dtype)
         array = self.data(name, value)
         self.length(name, range(array.size), 1)
-        number = self.fitted(name, array, dtype, ())
-        return float(number) if is_float(dtype) else int(number)
+        return float(self.fitted(name, array, dtype, ()))
 
     def length(self, name: str, items: Sequence[Any], expected: int) -> None:
         if len(items) != expected:
@@ -154,8 +158,9 @@ class ValueChecks:
             return value
         if unsigned and dtype in _UNSIGNED_BITS:
             value = self._signed(name, value, dtype)
-        if type(value) is int and dtype in INTEGER_RANGES:
-            return self._short_constant((self.integer(name, value, dtype),), dtype)
+        items = value if isinstance(value, list | tuple) else [value]
+        if dtype in INTEGER_RANGES and all(type(item) is int for item in items):
+            return self._short_constant(tuple(self.integers(name, items, dtype)), dtype)
         if type(value) is int and value == 0:
             return self._short_constant((0,), dtype)
         array = self.data(name, value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -51,7 +51,7 @@ class Backend:
     def __init__(self, root: str, facts: VersionFacts) -> None:
         self.facts = facts
         self._root = root
-        self.answers: dict[Hashable, bool] = {}
+        self.answers: dict[object, bool] = {}
         """What `TosaSpecification.supports` found. It goes when the backend is replaced."""
 
     @cached_property

@@ -126,6 +126,12 @@ class Table:
         """Read a field that only some schemas have."""
         return self[name] if name in self.fields else None
 
+    def element(self, name: str, index: int) -> Table:
+        """Read one of a vector of tables, which the caller knows to be there."""
+        first = self._buffer.follow(self.position_of(name)) + 4
+        position = self._buffer.follow(first + 4 * index)
+        return Table(self._buffer, position, self.fields[name].type[1:-1])
+
     def position_of(self, name: str) -> int:
         """Find where a field lies in the file; 0 if it is absent."""
         return self._locate(self.fields[name].slot)

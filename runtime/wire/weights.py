@@ -4,7 +4,9 @@ Both writers leave these constants empty. A flatbuffer's offsets point forwards,
 follow the finished buffer, each as an ordinary vector that its tensor is then pointed at.
 """
 
+import ctypes
 import io
+import mmap
 import struct
 
 import numpy as np
@@ -21,6 +23,7 @@ MAX_FILE_SIZE = 2**31 - 2
 _LARGE = 1024  # elements
 _ALIGNMENT = 8
 _TILE = 128
+_HUGE_PAGE = 2**21
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -42,6 +45,8 @@ def constants_size(blocks: list[Block], schema: Schema) -> int:
 
 def append_weights(skeleton: bytes, blocks: list[Block], schema: Schema) -> bytes:
     """Complete a file that was written without the constants for which `is_weight` holds."""
+    if not any(is_weight(tensor) for block in blocks for tensor in block.tensors):
+        return skeleton
     places: list[tuple[Tensor, int, int]] = []
     end = len(skeleton)
     for tensor, field in _data_fields(skeleton, blocks, schema):
@@ -53,6 +58,7 @@ def append_weights(skeleton: bytes, blocks: list[Block], schema: Schema) -> byte
     # A BytesIO that alone holds its bytes lends them, and later returns them, without a copy.
     file = io.BytesIO(bytes(end))
     with file.getbuffer() as view:
+        _ask_for_huge_pages(view)
         view[: len(skeleton)] = skeleton
         for tensor, field, start in places:
             assert tensor.data is not None
@@ -67,12 +73,24 @@ def _data_fields(skeleton: bytes, blocks: list[Block], schema: Schema) -> list[t
     """Find where in the skeleton each weight's `data` offset lies."""
     found = []
     for block, region in zip(blocks, Buffer(skeleton, schema).root()["regions"], strict=True):
-        weights = {tensor.name: tensor for tensor in block.tensors if is_weight(tensor)}
-        tables = region["blocks"][0]["tensors"] if weights else []
-        fields = {name: t.position_of("data") for t in tables if (name := t["name"]) in weights}
-        found += [(tensor, fields[name]) for name, tensor in weights.items()]
-    assert all(field for _, field in found), "the writer left out an empty `data` vector"
+        (stored,) = region["blocks"]
+        listed = (t for t in block.tensors if schema.legacy or t.dtype != DType.SHAPE)
+        for index, tensor in enumerate(listed):
+            if is_weight(tensor):
+                table = stored.element("tensors", index)
+                field = table.position_of("data")
+                assert field and table["name"] == tensor.name, "the writer rearranged the tensors"
+                found.append((tensor, field))
     return found
+
+
+def _ask_for_huge_pages(view: memoryview) -> None:
+    """Faulting in small pages takes longer than the copy. NumPy gives its arrays the same hint."""
+    if len(view) >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        address = np.frombuffer(view, np.uint8).ctypes.data
+        skip = -address % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(address + skip), ctypes.c_size_t(len(view) - skip)
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
 def _copy(source: Array, target: Array) -> None:

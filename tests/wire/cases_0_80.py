@@ -7,7 +7,8 @@ from tests.wire.graphs import start
 from tosagen import DType
 from tosagen.wire.write import write
 
-BOOL, I8, I16, I32, FP16, FP32 = (DType[n] for n in "BOOL INT8 INT16 INT32 FP16 FP32".split())
+I8, I16, I32 = DType.INT8, DType.INT16, DType.INT32
+BOOL, FP16, FP32 = DType.BOOL, DType.FP16, DType.FP32
 IMAGE = ((1, 4, 4, 2), I8)
 WINDOW = {"pad": [1, 0, 0, 1], "stride": [1, 1]}
 ZERO_POINTS = {"input_zp": -3, "weight_zp": 0}

@@ -69,7 +69,7 @@ def rescale(b, x, output, shift=30, **arguments):
 
 def doubling_loop(spec):
     """Double x while it is under 100; then negate it if `flag`."""
-    graph, b = start(spec)
+    graph, _ = start(spec)
     x, flag = graph.add_input((1,), DType.FP32, "x"), graph.add_input((1,), DType.BOOL, "flag")
 
     def subgraph(name, body):

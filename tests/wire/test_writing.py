@@ -86,7 +86,7 @@ def test_packing_is_the_serializers(dtype, count):
     [("BF16", "0000803f000000c0"), ("INT48", "010000000000feffffffffff"), ("INT4", "e1")],
 )
 def test_0_80_stores_its_own_widths(dtype, expected):
-    graph, b = start("TOSA-0.80+MI")
+    graph, _ = start("TOSA-0.80+MI")
     graph.outputs = [graph.add_const((2,), DType[dtype], [1, -2])]
     (tensor,) = entry(decode(write(graph), legacy=True))["tensors"]
     assert bytes(tensor["data"]).hex() == expected
@@ -127,7 +127,7 @@ def test_a_tensor_that_nothing_writes_is_refused():
 
 
 def test_a_tensor_that_is_written_twice_is_refused():
-    graph, b = start("TOSA-1.0+FP")
+    graph, _ = start("TOSA-1.0+FP")
     x = graph.add_input((2,), DType.FP32, "x")
     graph.operators.append(Operator("ABS", {}, [x], {}, [x]))
     with pytest.raises(TosagenError, match="'x' is written twice"):

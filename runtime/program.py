@@ -91,7 +91,7 @@ class Program:
                 on_layer(error)
         self._model = self._model or ReferenceModel(self.flatbuffer)
         results = zip(self.outputs, self._model.run(arrays), strict=True)
-        values = tuple(decode(port, to_torch(array)) for port, array in results)
+        values = tuple(decode(port, to_torch(array).reshape(port.shape)) for port, array in results)
         split = len(values) - len(self._state)
         self._state = values[split:]
         return values[:split]

@@ -107,4 +107,4 @@ def _report(walk: Walk) -> Report:
                 f"The model computes in floats, and {spec} has only integers. Quantise it first,"
                 " with tosagen.quantize or --calibration, or choose a float profile."
             )
-    return Report(str(spec), tuple(session.problems), advice)
+    return Report(str(spec), tuple(session.problems.values()), advice)

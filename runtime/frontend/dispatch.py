@@ -43,7 +43,7 @@ class Session:
     visitors: dict[str, NodeVisitor]
     quantized: bool
     """Whether the program has Q/DQ nodes."""
-    problems: list[Problem] = field(default_factory=list)
+    problems: dict[torch.fx.Node, Problem] = field(default_factory=dict)
     decompositions: Decompositions = field(default_factory=Decompositions)
 
     def visitor(self, name: str) -> NodeVisitor | None:
@@ -138,6 +138,8 @@ class Dispatcher:
             if result is not NotImplemented:
                 return result
         if visitor is None:
+            if own.namespace == "tosa":
+                m.graph.definition(own.base_name)  # Refuses an operator of another version.
             if own.random and not target._can_decompose():
                 raise UnsupportedError(
                     f"{target} is random, and TOSA is not; call eval() on the model before"

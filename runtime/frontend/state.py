@@ -39,7 +39,7 @@ class Variable:
 
     def read(self) -> Value:
         m = self._m
-        parts = tuple(m.builder.variable_read(name=n, output1=self._storage) for n in self._names)
+        parts = tuple(m.builder.variable_read(name=n, output=self._storage) for n in self._names)
         if self._halves:
             tensor = m.from_carriers(parts, self._dtype).tensor
         else:

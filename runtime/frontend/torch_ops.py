@@ -76,7 +76,7 @@ def _schema(definition: OperatorDefinition) -> str:
         if parameter.category != "output" and not parameter.derived:
             kind = _SCHEMA_TYPES.get(parameter.kind, "Any")
             optional = optional or not parameter.required
-            kind += "?" if optional and kind != "Any" else ""
+            kind += "?" if optional else ""
             arguments.append(f"{kind} {parameter.neutral}{'=None' if optional else ''}")
     arguments += ["*", "ScalarType? out_dtype=None", "Tensor[]? like=None"]
     results = ["Tensor[]" if output.is_list else "Tensor" for output in definition.outputs]

@@ -82,7 +82,7 @@ class Walk:
 
     def fail(self, node: Node, error: Exception) -> Any:
         """Record a problem, and give a stand-in with which later nodes can be checked."""
-        self.session.problems.append(Problem.at(node, error))
+        self.session.problems.setdefault(node, Problem.at(node, error))
         return self._stand_in(node)
 
     def declare(self, shape: Sequence[int], dtype: torch.dtype, name: str | None = None) -> Value:

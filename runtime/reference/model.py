@@ -46,6 +46,12 @@ class ReferenceModel:
         """Give the outputs for `inputs`, which have exactly the file's shapes and types."""
         if len(inputs) != len(self._inputs):
             raise TosagenError(f"expected {len(self._inputs)} inputs, got {len(inputs)}")
+        # Rank 0 is stored as [1] in 0.80, which cannot reshape it.
+        pairs = zip(self._inputs, inputs, strict=True)
+        inputs = [
+            array.reshape(1) if (array.shape, t.shape) == ((), (1,)) else array
+            for t, array in pairs
+        ]
         for tensor, array in zip(self._inputs, inputs, strict=True):
             if (array.shape, array.dtype) != (tensor.shape, NUMPY_TYPES[tensor.dtype]):
                 raise TosagenError(

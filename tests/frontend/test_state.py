@@ -1,0 +1,152 @@
+"""Mutation, state across calls, and control flow."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import tosagen
+from tests.support.judge import FLOAT_SPECS, assert_close, assert_matches, export, validate
+
+CONTROL_FLOW = ["TOSA-0.80+MI", "TOSA-1.0+FP+cf", "TOSA-1.1+FP+cf"]
+
+
+def in_place(x):
+    y = x + 1
+    y *= 2
+    y.relu_()
+    return y.sub_(x)
+
+
+def through_a_slice(x):
+    y = x + 1
+    y[:, 1] = 7
+    y[0] += x[1]
+    return y
+
+
+def seen_by_a_view(x):
+    y = x + 1
+    view = y.t()
+    y.mul_(3)
+    return view
+
+
+def through_a_chunk(x):
+    y = x.clone()
+    y.chunk(2)[1].zero_()
+    return y
+
+
+def into_a_constant(x):
+    y = torch.zeros(2, 3)
+    y += x
+    return y, torch.ones(2, 3)
+
+
+@pytest.mark.parametrize(
+    "model", [in_place, through_a_slice, seen_by_a_view, through_a_chunk, into_a_constant]
+)
+def test_mutation(model):
+    assert_matches(model, [torch.randn(2, 3)])
+
+
+def test_plain_in_place_operators_need_no_retracing(monkeypatch):
+    monkeypatch.delattr(torch.export.ExportedProgram, "run_decompositions")
+    assert_matches(in_place, [torch.randn(2, 3)])
+
+
+def test_a_changed_input_is_warned_of(caplog):
+    assert_matches(lambda x: x.add_(1) * 2, [torch.randn(3)])
+    assert "in place" in caplog.text
+
+
+class Decoder(nn.Module):
+    """Attention over a static cache, with the position as state too."""
+
+    def __init__(self, by_view):
+        super().__init__()
+        self.by_view = by_view
+        self.project = nn.Linear(4, 8)
+        self.register_buffer("cache", torch.zeros(1, 6, 8), persistent=False)
+        self.register_buffer("position", torch.zeros(1, dtype=torch.long))
+
+    def forward(self, x):
+        if self.by_view:
+            self.cache[0].index_copy_(0, self.position, self.project(x)[0])
+        else:
+            self.cache.index_copy_(1, self.position, self.project(x))
+        keys, values = self.cache.chunk(2, -1)
+        mask = torch.arange(6)[None] <= self.position
+        self.position += 1
+        return F.scaled_dot_product_attention(x, keys, values, mask)
+
+
+@pytest.mark.parametrize("by_view", [False, True])
+@pytest.mark.parametrize("spec", [*FLOAT_SPECS, "TOSA-1.0+FP+var", "TOSA-1.1+INT+FP+var"])
+@torch.no_grad()
+def test_a_static_cache_decodes_over_several_calls(spec, by_view):
+    model, tokens = Decoder(by_view), torch.randn(4, 1, 1, 4)
+    program = tosagen.lower(export(copy.deepcopy(model), [tokens[0]]), spec)
+    assert len(program.inputs) == len(program.outputs) == (1 if "var" in spec else 3)
+    if "0.80" not in spec:
+        validate(program.flatbuffer, spec)
+    expected = [model(token) for token in tokens]
+    assert_close([program.run(token) for token in tokens], expected)
+    program.reset()
+    assert_close(program.run(tokens[0]), expected[0])
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def forward(self, x, y):
+        def positive(x):
+            return torch.cond(y.sum() > 0, lambda: self.linear(x), lambda: x * y), x + 1
+
+        return torch.cond(x.sum() > 0, positive, lambda x: (x.exp(), torch.ones(2, 3)), (x,))
+
+
+@pytest.mark.parametrize("spec", CONTROL_FLOW)
+@torch.no_grad()
+def test_nested_cond_takes_each_branch(spec):
+    model, x = Branching(), torch.rand(2, 3)
+    program = tosagen.lower(export(model, [x, x + 1]), spec)
+    assert program.operator_counts["COND_IF"] == 2
+    if "0.80" not in spec:
+        validate(program.flatbuffer, spec)
+    assert_close(program.run(x, x), (model.linear(x), x + 1))
+    assert_close(program.run(x, -x), (-x * x, x + 1))
+    assert_close(program.run(-x, x), ((-x).exp(), torch.ones(2, 3)))
+
+
+@pytest.mark.parametrize("spec", CONTROL_FLOW)
+def test_while_loop_carries_and_captures(spec):
+    def power(x, count):
+        start = (torch.tensor(0), torch.ones(3))
+        return torch.while_loop(lambda i, y: i < count, lambda i, y: (i + 1, y * x), start)
+
+    x = torch.randn(3)
+    program = tosagen.lower(export(power, [x, torch.tensor(2)]), spec)
+    if "0.80" not in spec:
+        validate(program.flatbuffer, spec)
+    for count in map(torch.tensor, [0, 1, 5]):
+        assert_close(program.run(x, count), (count, x**count))
+
+
+def test_control_flow_needs_its_extension():
+    with pytest.raises(tosagen.TosagenError, match="controlflow"):
+        tosagen.lower(export(Branching(), [torch.rand(2, 3), torch.rand(2, 3)]), "TOSA-1.0+FP")
+
+
+def test_grad_and_autocast_regions_are_inlined():
+    def model(x):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            y = x.exp()
+        return y + x
+
+    assert assert_matches(model, [torch.randn(3)]).operator_counts == {"EXP": 1, "ADD": 1}

@@ -114,7 +114,7 @@ def _targets(visitor: type[NodeVisitor]) -> tuple[str, ...]:
             f"{visitor.__qualname__}.target must be a name such as 'aten.mul.Tensor',"
             f" or a list or tuple of names, not {target!r}"
         )
-    return names  # type: ignore[return-value]
+    return names
 
 
 def _pairs(visitor: type[NodeVisitor]) -> set[tuple[tuple[int, int], str]]:

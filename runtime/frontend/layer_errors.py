@@ -25,7 +25,7 @@ _DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor"
 
 @dataclass(frozen=True)
 class LayerError(Origin):
-    """How far the file's value is from PyTorch's after one layer, errors of earlier ones included."""
+    """How far the file is from PyTorch after one layer, earlier layers' errors included."""
 
     max_error: float
     sqnr_db: float

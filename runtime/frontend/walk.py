@@ -127,7 +127,7 @@ class Walk:
         raise UnsupportedError(f"{target_name(target)} is not an ATen operator, and has no visitor")
 
     def _stand_in(self, node: Node) -> Any:
-        example = node.meta.get("val")
+        example: Any = node.meta.get("val")
         if not tensors_in([example]) or is_dynamic(example):
             return UNKNOWN
         try:

@@ -80,9 +80,9 @@ def shift(m: Maths, call: BoundCall) -> Array:
     x, count = (m.cast(operand, dtype) for operand in call.operands)
     width = 8 * dtype.itemsize
     stored = 64 if m.storage(dtype) == DType.INT64 else min(width, 32)
-    if call.op == "LOGICAL_LEFT_SHIFT" and width > stored and not isinstance(count, Value):
-        if bool(((count >= stored) & (count < width)).any()):
-            raise TosagenError(f"a left shift by {int(count.max())} does not fit in INT32")
+    left = call.op == "LOGICAL_LEFT_SHIFT"
+    if left and not isinstance(count, Value) and ((count >= stored) & (count < width)).any():
+        raise TosagenError(f"a left shift by {int(count.max())} does not fit in INT32")
     outside = m.logical_or(m.lt(count, 0), m.ge(count, stored))
     safe = m.where(outside, stored - 1, count)
     shifted = m.elementwise(call.op, [x, safe], dtype, **call.binding.constants)

@@ -1,5 +1,6 @@
 """Run the benchmark, or some of its parts, and update docs/performance.md."""
 
+from compileall import compile_dir
 from pathlib import Path
 
 import click
@@ -29,6 +30,8 @@ def main(
 ) -> None:
     """Run the named parts, by default all. The report exits with 1 if a target is missed."""
     folder.mkdir(parents=True, exist_ok=True)
+    for package in ("codegen", "generated", "runtime"):
+        compile_dir(REPOSITORY / package, quiet=1)  # As pip does when it installs.
     options = Options(list(models or MODELS), folder, peer_python and peer_python.absolute())
     for name, part in PARTS.items():
         if name in parts or not parts:

@@ -7,6 +7,8 @@ without torch, and while `generated/` is empty or broken.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tosagen.collector import collector_paused
+
 if TYPE_CHECKING:
     from tosagen.conversion import convert
     from tosagen.core.argument import TosaArg
@@ -66,7 +68,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tosagen' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"tosagen.{_HOMES[name]}"), name)
+    with collector_paused():
+        value = globals()[name] = getattr(import_module(f"tosagen.{_HOMES[name]}"), name)
     return value
 
 

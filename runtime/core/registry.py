@@ -11,6 +11,7 @@ from collections import defaultdict
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
+from tosagen.collector import collector_paused
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.core.visitor import NodeVisitor, VisitorByType
 
@@ -62,6 +63,7 @@ def register_lowering(visitor: type[NodeVisitor]) -> None:
             )
 
 
+@collector_paused()
 def get_node_visitors(
     exported_program: ExportedProgram | None,
     tosa_spec: TosaSpecification | str | None = None,

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch.export import ExportedProgram
 
+from tosagen.collector import collector_paused
 from tosagen.core.debug import DebugHook
 from tosagen.core.graph import TosaGraph
 from tosagen.core.specification import TosaSpecification, as_specification
@@ -24,6 +25,7 @@ from tosagen.simplify import simplify
 from tosagen.wire.write import write
 
 
+@collector_paused()
 def lower(
     exported: ExportedProgram,
     spec: TosaSpecification | str,
@@ -47,6 +49,7 @@ def lower(
     )
 
 
+@collector_paused()
 def check(exported: ExportedProgram, spec: TosaSpecification | str) -> Report:
     """List every node that cannot be lowered, with its place in the source and the reason."""
     return _report(_build(exported, spec).walk)

@@ -3,6 +3,7 @@
 Most then meet their inverse and vanish. On the way, no-ops and repeated operators are dropped.
 """
 
+from collections import Counter
 from enum import IntEnum
 from math import inf, prod
 
@@ -38,6 +39,7 @@ class _Propagation:
         self.pool = pool
         self.emitter = Emitter(graph, pool)
         self.uses = count_uses(graph)
+        self.slices = Counter(o.inputs[0] for o in graph.operators if o.op == "SLICE")
         self.views: dict[Tensor, View] = {}
         """For each tensor of the old graph that the new one does not hold as it was."""
         self.free_types: dict[DType, bool] = {}
@@ -140,9 +142,9 @@ class _Propagation:
         largest = max(prod(t.shape) for t in (*operands, output))
         costs = [self._cost_in(frame, operands, output, largest) for frame in frames]
         staying = sum(
-            # The slices of one tensor share the cost of moving it.
+            # The pieces of a tensor that is split share the cost of moving it.
             self.emitter.cost(self.views[t], largest)
-            / (self.uses[t] if operator.op == "SLICE" else 1)
+            / (self.uses[t] if self.uses[t] == self.slices[t] else 1)
             for t in dict.fromkeys(operands)
             if t in self.views and t not in self.pinned
         )

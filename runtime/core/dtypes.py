@@ -57,7 +57,7 @@ def as_array(values: Any, dtype: DType, shape: tuple[int, ...]) -> npt.NDArray[A
     storage = NUMPY_TYPES[dtype]
     if dtype in INTEGER_RANGES and array.size and (array.dtype != storage or "INT4" in dtype):
         low, high = INTEGER_RANGES[dtype]
-        for extreme in (array.min(), array.max()):
+        for extreme in np.array([array.min(), array.max()]).tolist():  # Python compares exactly.
             if not low <= extreme <= high:
                 raise TosagenError(f"the constant {extreme} does not fit in {dtype}")
         if array.dtype.kind == "f" and (array != np.trunc(array)).any():

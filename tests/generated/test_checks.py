@@ -185,3 +185,10 @@ def test_a_subgraph_must_be_for_the_same_target():
     other = TosaGraph(target("1.1+FP+cf"))
     with pytest.raises(TosagenError, match=r"then_graph is for TOSA-1\.1"):
         bench.cond_if(bench.input(dtype=DType.BOOL), [], other, other, output_list=[])
+
+
+@pytest.mark.parametrize("value", [np.float32(2**31), np.float16("inf"), np.nan, 2**31, 2**70])
+def test_a_bound_just_outside_an_integer_type_is_refused(value):
+    bench = Bench("1.0+INT")
+    with pytest.raises(TosagenError, match=r"pad_const.* fit in"):
+        bench.pad(bench.input(2, dtype=INT32), (1, 1), value)

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import Array, Shape
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
@@ -22,6 +22,10 @@ def _bits(dtype: DType, schema: Schema) -> int:
 
 
 def packed_size(shape: Shape, dtype: DType, schema: Schema) -> int:
+    if dtype in BLOCK_SCALED:
+        block, scale, value = BLOCK_SCALED[dtype]
+        scales = packed_size((prod(shape) // block,), scale, schema)
+        return packed_size(shape, value, schema) + scales
     return (prod(shape) * _bits(dtype, schema) + 7) // 8
 
 
@@ -46,8 +50,8 @@ def unpack(raw: bytes | memoryview, name: str, shape: Shape, dtype: DType, schem
     if dtype == DType.SHAPE and len(raw) == count * storage.itemsize:
         bits = 8 * storage.itemsize  # 0.80's writers disagree on the width of a shape.
     size = (count * bits + 7) // 8
-    # Some writers pad the data to a multiple of eight bytes.
-    if not size <= len(raw) <= -(-size // 8) * 8:
+    # Some writers pad the data to a multiple of eight bytes, and an empty shape to eight.
+    if not size <= len(raw) <= max(-(-size // 8), 1) * 8:
         raise CorruptFileError(
             f"the constant {name!r} has {len(raw)} bytes, and {dtype}{list(shape)} takes {size}"
         )

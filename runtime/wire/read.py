@@ -3,9 +3,11 @@
 from math import prod
 from typing import Any
 
-from tosagen.core.graph import Operator, Tensor, TosaGraph
+from tosagen.core.dtypes import BLOCK_SCALED
+from tosagen.core.graph import Array, Operator, Tensor, TosaGraph
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
+from tosagen.wire import block_scaled
 from tosagen.wire.blocks import ENTRY
 from tosagen.wire.header import open_file
 from tosagen.wire.ordering import sort_operators
@@ -72,9 +74,7 @@ class _Reader:
         for table in block["tensors"] + (block.get("shapes") or []):
             tensor, raw = _declare(graph, table), self._data(table)
             if tensor.name in constants or (len(raw) and tensor.name not in ports):
-                tensor.data = unpack(
-                    raw, tensor.name, tensor.shape, tensor.dtype, self._buffer.schema
-                )
+                tensor.data = self._values(tensor, raw, table)
             if table.get("variable"):
                 variables[tensor] = _declare_variable(graph, tensor, table["variable_name"])
         graph.inputs = _tensors(graph, inputs)
@@ -86,9 +86,18 @@ class _Reader:
         graph.outputs = [_load(graph, t, variables) for t in _tensors(graph, block["outputs"])]
         sort_operators(graph)
 
-    def _data(self, tensor: Table) -> bytes | memoryview:
-        offset = tensor.get("offset") or 0
-        return self._buffer.span(offset, tensor["size"]) if offset > 1 else tensor["data"]
+    def _data(self, tensor: Table, prefix: str = "") -> bytes | memoryview:
+        offset = tensor.get(f"{prefix}offset") or 0
+        if offset > 1:
+            return self._buffer.span(offset, tensor[f"{prefix}size"])
+        data: bytes | memoryview = tensor[f"{prefix}data"]
+        return data
+
+    def _values(self, tensor: Tensor, raw: bytes | memoryview, table: Table) -> Array:
+        schema = self._buffer.schema
+        if tensor.dtype in BLOCK_SCALED:
+            return block_scaled.join(tensor, raw, self._data(table, "scale_"), schema)
+        return unpack(raw, tensor.name, tensor.shape, tensor.dtype, schema)
 
     def _operator(self, graph: TosaGraph, table: Table) -> Operator:
         op, location = table["op"], table.get("location")
@@ -124,15 +133,13 @@ def _declare(graph: TosaGraph, table: Table) -> Tensor:
         raise CorruptFileError(f"two tensors are named {name!r}")
     if "rank" in table.fields:
         return graph.add_intermediate([table["rank"]], DType.SHAPE, name)
-    shape, dtype = table["shape"], table["type"]
+    shape, dtype = table["shape"], block_scaled.type_name(table)
     if table["is_unranked"] or min(shape, default=0) < 0:
         raise UnsupportedError(
             f"the tensor {name!r} has a dynamic shape; tosagen needs static ones"
         )
     if len(shape) > _MAX_RANK or prod(size or 1 for size in shape) > _MAX_ELEMENTS:
         raise CorruptFileError(f"the tensor {name!r} is larger than any level allows")
-    if table.get("scale_type") not in (None, "UNKNOWN"):
-        raise UnsupportedError(f"cannot read the tensor {name!r}, whose type is block-scaled")
     if dtype not in DType.__members__:
         raise CorruptFileError(f"the tensor {name!r} has the type {dtype}")
     return graph.add_intermediate(shape, DType[dtype], name)

@@ -4,10 +4,12 @@ from typing import Any
 
 from tosa_tools import tosa_serializer
 
+from tosagen.core.dtypes import BLOCK_SCALED
 from tosagen.core.graph import Tensor
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
+from tosagen.wire import block_scaled
 from tosagen.wire.blocks import Block, Step
 from tosagen.wire.schema import BYTE_VECTORS, newest_schema
 from tosagen.wire.weights import is_weight
@@ -55,6 +57,10 @@ def _add_tensor(target: Any, tensor: Tensor, variable: str | None) -> None:
         return
     if max(tensor.shape, default=0) >= 2**31:
         raise UnsupportedError(f"a file cannot hold the shape {list(tensor.shape)}: over 32 bits")
+    if tensor.dtype in BLOCK_SCALED:
+        parts = () if tensor.data is None else block_scaled.split(tensor, tensor.data)
+        target.addTensor(tensor.name, tensor.shape, _member("ScaledDType", tensor.dtype), *parts)
+        return
     data = None if tensor.data is None or is_weight(tensor) else tensor.data.ravel()
     dtype = _member("DType", tensor.dtype)
     if variable is None:

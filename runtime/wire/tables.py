@@ -89,6 +89,8 @@ class Buffer:
                 self._strings[position] = str(self._elements(position, 1), "utf-8")
             except UnicodeDecodeError:
                 raise CorruptFileError("a string is not UTF-8") from None
+            if "\0" in self._strings[position]:  # Arm's tools would cut it short there.
+                raise CorruptFileError("a string holds a null character")
         return self._strings[position]
 
 

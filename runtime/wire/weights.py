@@ -11,6 +11,7 @@ import struct
 
 import numpy as np
 
+from tosagen.core.dtypes import BLOCK_SCALED
 from tosagen.core.graph import Array, Tensor
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
@@ -27,7 +28,8 @@ _HUGE_PAGE = 2**21
 
 
 def is_weight(tensor: Tensor) -> bool:
-    return tensor.data is not None and tensor.data.size >= _LARGE and tensor.dtype != DType.SHAPE
+    large = tensor.data is not None and tensor.data.size >= _LARGE
+    return large and tensor.dtype != DType.SHAPE and tensor.dtype not in BLOCK_SCALED
 
 
 def check_size(size: int) -> None:

@@ -67,7 +67,8 @@ def _trace(
     def call(*tensors: torch.Tensor) -> Any:
         remaining = iter(tensors)
         positional, keywords = signature(target).split(map_tensors(lambda _: next(remaining), args))
-        return function(*positional, **keywords)
+        result = function(*positional, **keywords)
+        return tuple(result) if isinstance(result, tuple) else result  # FX traces named tuples.
 
     try:
         with FakeTensorMode(allow_non_fake_inputs=True):

@@ -1,0 +1,111 @@
+"""Judge many small calls in one graph, as starting Arm's tools costs more than running them."""
+
+import os
+import random
+from dataclasses import dataclass, field
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import tosagen
+from tests.support.judge import assert_matches, export
+
+FP = "TOSA-1.0+FP"
+SPECS = [FP, "TOSA-1.1+FP", "TOSA-0.80+MI"]
+NARROW_FLOATS = [
+    (torch.float16, FP),
+    (torch.float16, "TOSA-0.80+MI"),
+    (torch.bfloat16, "TOSA-1.1+FP+bf16"),
+    (torch.bfloat16, "TOSA-0.80+MI"),
+]
+SEEDS = range(int(os.environ.get("TOSAGEN_TEST_SEEDS", 1)))
+"""Each seed draws another batch of random geometries."""
+
+on_every_version = pytest.mark.parametrize("spec", SPECS)
+for_every_seed = pytest.mark.parametrize("seed", SEEDS)
+
+
+@dataclass
+class Call:
+    """`function(*inputs, *constants, **keywords)`. Only `inputs` are inputs of the graph."""
+
+    function: object
+    inputs: tuple
+    constants: tuple = ()
+    keywords: dict = field(default_factory=dict)
+
+    def __call__(self, *inputs):
+        return self.function(*inputs, *self.constants, **self.keywords)
+
+    def __str__(self):
+        shown = [getattr(a, "shape", a) for a in (*self.inputs, *self.constants)]
+        return f"{getattr(self.function, '__name__', self.function)}{shown} {self.keywords}"
+
+
+def call(function, inputs, *constants, **keywords):
+    return Call(function, inputs if isinstance(inputs, tuple) else (inputs,), constants, keywords)
+
+
+class Together(torch.nn.Module):
+    def __init__(self, calls):
+        super().__init__()
+        self.calls = calls
+        modules = [c.function for c in calls if isinstance(c.function, torch.nn.Module)]
+        self.layers = torch.nn.ModuleList(modules).eval()
+
+    def forward(self, *inputs):
+        supply = iter(inputs)
+        results = [c(*(next(supply) for _ in c.inputs)) for c in self.calls]
+        return [leaf for leaf in tree_leaves(results) if leaf is not None]
+
+
+def _joined(calls):
+    return Together(calls), tuple(x.clone() for c in calls for x in c.inputs)
+
+
+def assert_all_match(calls, spec=FP, **options):
+    """On a failure, try the calls singly so as to name the one at fault."""
+    try:
+        assert_matches(*_joined(calls), spec, **options)
+    except Exception:
+        for single in calls:
+            try:
+                assert_matches(*_joined([single]), spec, **options)
+            except Exception as error:
+                error.add_note(str(single))
+                raise error from None
+        raise
+
+
+def assert_core_aten_matches(calls, spec=FP):
+    """The same, after PyTorch has decomposed the calls."""
+    module, inputs = _joined(calls)
+    program = tosagen.lower(export(module, inputs).run_decompositions(), spec)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            program.run(*inputs), tuple(module(*inputs)), rtol=1e-4, atol=1e-5, equal_nan=True
+        )
+
+
+def operator_counts(single, spec=FP):
+    return tosagen.lower(export(*_joined([single])), spec).operator_counts
+
+
+def draw(make, seed, count=24):
+    """Draw calls from `make(random)` until PyTorch has accepted `count` with a non-empty result."""
+    generator, calls = random.Random(seed), []
+    torch.manual_seed(generator.getrandbits(32))
+    while len(calls) < count:
+        try:
+            candidate = make(generator)
+            results = tree_leaves(candidate(*candidate.inputs))
+        except RuntimeError:
+            continue
+        if all(result.numel() for result in results):
+            calls.append(candidate)
+    return calls
+
+
+def integers(generator, count, low, high):
+    return [generator.randint(low, high) for _ in range(count)]

@@ -1,30 +1,33 @@
 """Compares an operator's arguments: names, categories, types, shapes, ranks and limits."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tosagen.codegen.diff.changes import Finding
 from tosagen.codegen.diff.features import Features
 from tosagen.codegen.diff.rows import element_type
 from tosagen.codegen.expression import evaluate
 from tosagen.codegen.model import Argument, Operator, Spec
+from tosagen.codegen.render.facts import lookup
 
 Pairs = Sequence[tuple[Argument, Argument]]
 
 
-def pair_arguments(old: Operator, new: Operator) -> list[tuple[Argument, Argument]]:
-    """Match arguments by name, and then those that took another's place among their category."""
-    partners = {a.name: b for a in old.arguments for b in new.arguments if a.name == b.name}
+def pair_arguments(old: Operator, new: Operator, aliases: Mapping[str, str]) -> Pairs:
+    """Match arguments by name or alias, and then those that took the place of one like them."""
+
+    def neutral(argument: Argument) -> str:
+        return lookup(aliases, new.name, argument.name) or argument.name
+
+    by_name = {neutral(each): each for each in new.arguments}
+    partners = {a.name: by_name.pop(neutral(a)) for a in old.arguments if neutral(a) in by_name}
     for category in ("input", "attribute", "output"):
         before = [each for each in old.arguments if each.category == category]
         after = [each for each in new.arguments if each.category == category]
-        gone = [each for each in before if each.name not in partners]
-        fresh = [each for each in after if each not in partners.values()]
-        if len(gone) == len(fresh) == 1:
-            partners[gone[0].name] = fresh[0]
-        for one, other in zip(before, after, strict=False):
-            if one in gone and other in fresh and _container(one) == _container(other):
-                partners[one.name] = other
+        for was, now in zip(before, after, strict=False):
+            unmatched = was.name not in partners and now not in partners.values()
+            if unmatched and _type(was, old, now, new) == _type(now, new, was, old):
+                partners[was.name] = now
     return [(each, partners[each.name]) for each in old.arguments if each.name in partners]
 
 
@@ -48,6 +51,8 @@ def compare_arguments(
         if _type(was, old, now, new) != _type(now, new, was, old):
             message = f"{now.name} is {_show_type(now)}; was {_show_type(was)}"
             yield "argument-type-changed", (now.name,), True, message
+            if _container(was) != _container(now):
+                continue  # Its shape and its rank go with that.
         if _shape(was) != _shape(now):
             message = f"{now.name} has shape {_shape(now)}; had {_shape(was)}"
             yield "shape-changed", (now.name,), not shapes_only_renamed, message
@@ -101,15 +106,11 @@ def _constancy(argument: Argument) -> str:
     return f"in {', '.join(argument.constant_in) or 'no profile'}{unless}"
 
 
-def _is_scalar(argument: Argument) -> bool:
-    return argument.shape is None and not argument.shape_names
-
-
 def _container(argument: Argument) -> str | None:
-    plain = argument.type == "tensor_t" or argument.type.startswith(("shape", "tensor_list"))
-    if argument.type == "tensor_t" and _is_scalar(argument):
-        return None
-    return argument.type if plain else None
+    """None for a single value, however the dialect writes that."""
+    is_scalar = argument.shape is None and not argument.shape_names
+    holds_many = argument.type.startswith(("shape", "tensor_list")) or not is_scalar
+    return argument.type if holds_many else None
 
 
 def _type(
@@ -127,7 +128,7 @@ def _show_type(argument: Argument) -> str:
     if _container(argument) is None:
         return element_type(argument)
     parts = ", ".join(filter(None, (argument.element_type, argument.scale_type)))
-    return f"{argument.type}<{parts}>" if parts else argument.type
+    return f"{argument.type}{f'<{parts}>' if parts else ''} {_shape(argument)}"
 
 
 def _shape(argument: Argument) -> str:

@@ -12,7 +12,9 @@ def compare_declarations(old: Spec, new: Spec, features: Features) -> Iterator[C
     uses = [(op.name, _names_used(op, spec)) for spec in (old, new) for op in spec.operators]
     findings = (*_profiles(features), *_extensions(old, new, features))
     for kind, subject, breaking, message in (*findings, *_levels(old, new), *_enums(old, new)):
-        users = {name for name, used in uses if not used.isdisjoint(subject)}
+        # A new declaration affects no operator until a change to that operator uses it.
+        unused = kind in ("profile-added", "extension-added", "enum-added")
+        users = {name for name, used in uses if not (unused or used.isdisjoint(subject))}
         yield Change(kind, subject, breaking, message, users=tuple(sorted(users)))
 
 

@@ -84,10 +84,9 @@ class Folder:
         path = self.root / MANIFEST
         try:
             document = json.loads(contents(path) or b"")
-            listed, found = frozenset(document["generated_by_tosagen"]), int(document["format"])
+            if (found := document["format"]) <= _MANIFEST_FORMAT:
+                return frozenset(document["generated_by_tosagen"])
         except (ValueError, KeyError, TypeError):
             return frozenset()
-        if found > _MANIFEST_FORMAT:
-            cause = f"format {found} is newer than this tosagen reads ({_MANIFEST_FORMAT})"
-            raise SpecError([Problem(str(path), 1, f"{cause}: upgrade it")])
-        return listed
+        cause = f"format {found} is newer than this tosagen reads ({_MANIFEST_FORMAT}): upgrade it"
+        raise SpecError([Problem(str(path), 1, cause)])

@@ -8,11 +8,13 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import black
+from black.mode import TargetVersion
+from black.parsing import InvalidInput
 
 from tosagen.codegen.problems import Problem, SpecError
 from tosagen.errors import TosagenError
 
-_MODE = black.Mode(target_versions={black.TargetVersion.PY311}, line_length=100)
+_MODE = black.Mode(target_versions={TargetVersion.PY311}, line_length=100)
 _FILES_WORTH_A_PROCESS = 4
 
 
@@ -62,5 +64,5 @@ def _start_worker() -> None:
 def _format(source: str) -> str | ValueError:
     try:
         return black.format_str(source, mode=_MODE)
-    except black.InvalidInput as error:
+    except InvalidInput as error:
         return ValueError(str(error))

@@ -126,7 +126,7 @@ def _mapping_builder(item: _Builder) -> _Builder:
 
 def _dataclass_builder(kind: Any) -> _Builder:
     stored = {field.name: field for field in fields(kind) if field.compare}
-    builders = {name: _builder(field.type) for name, field in stored.items()}
+    builders = {name: _builder(cast(Any, field.type)) for name, field in stored.items()}
     required: Sequence[str] = [name for name, field in stored.items() if field.default is MISSING]
     has_line = any(field.name == "line" for field in fields(kind))
 

@@ -1,0 +1,64 @@
+"""A small specification, ways to vary it, and ways to run the command line on it."""
+
+import re
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from tosagen.cli import main
+
+TINY = Path(__file__).with_name("tiny.xml")
+TINY_TEXT = TINY.read_text(encoding="utf-8")
+
+SCHEMA = """\
+namespace tosa;  // A comment { with braces }
+file_identifier "TOSA";
+enum DType:uint32 { UNKNOWN = 0, BOOL, INT8 = 5, INT16, }
+enum Op:uint32 { UNKNOWN = 0, ADD }
+union Attribute { AddAttribute }
+table AddAttribute {}
+/* Another
+   comment */
+table Operator {
+  op:Op;
+  attribute:Attribute;
+  data: [ubyte] (force_align: 8);
+  major: int32 = -1;
+  draft: bool = true;
+}
+root_type Operator;
+"""
+
+
+def edited(*replacements, text=TINY_TEXT):
+    """Replace the first occurrence of each (old, new) pair."""
+    for old, new in replacements:
+        assert old in text, old
+        text = text.replace(old, new, 1)
+    return text
+
+
+def operator_text(name, text=TINY_TEXT):
+    return re.search(rf"<operator>\s*<name>{name}</name>.*?</operator>", text, re.DOTALL)[0]
+
+
+def line_of(needle, text):
+    return text[: text.index(needle)].count("\n") + 1
+
+
+def tosagen(*arguments):
+    """Run a command. An exception other than an exit fails the test."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def snapshot(folder):
+    """Every file's bytes, and None for every folder, by relative path."""
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None
+        for path in folder.rglob("*")
+        if "__pycache__" not in path.parts
+    }
+
+
+def differing(before, after):
+    return sorted(name for name in before | after if before.get(name, 0) != after.get(name, 0))

@@ -1,0 +1,86 @@
+"""Arm's revisions of tosa.xml: a sample of them here, and all in `nox -s history`."""
+
+import os
+import re
+import subprocess
+import sys
+import tarfile
+from functools import cache
+
+import pytest
+
+from tests.codegen.samples import operator_text, tosagen
+from tests.support.shared import arm_file
+from tosagen.codegen.diff import compare
+from tosagen.codegen.diff.formats import FORMATS
+from tosagen.codegen.reading import read_spec
+from tosagen.codegen.store import spec_json
+
+WHOLE = bool(os.environ.get("TOSAGEN_WHOLE_HISTORY"))
+NEWEST = 102
+READ = range(2, NEWEST + 1) if WHOLE else (2, 14, 15, 29, 45, 73, 90, 96)
+GENERATED = range(64, NEWEST + 1) if WHOLE else (73,)
+RESPELT = (32, 46, 56)
+"""These only interleave inputs and attributes anew, or write a scalar in another way."""
+
+IMPORT_EVERY_MODULE = """
+import importlib, pkgutil, mine
+for module in pkgutil.walk_packages(mine.__path__, "mine.", onerror=exit):
+    print(importlib.import_module(module.name).__name__)
+"""
+
+
+@pytest.fixture(scope="module")
+def revision(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("history")
+    with tarfile.open(arm_file("history.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return cache(lambda number: next(folder.rglob(f"{number:03}-*.xml")))
+
+
+def run_python(script, folder):
+    run = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+@pytest.mark.parametrize("number", READ)
+def test_a_revision_reads_and_diffs_against_the_one_before(number, revision, write):
+    old, new = read_spec(revision(number - 1)), read_spec(revision(number))
+    assert read_spec(write(spec_json(new), "spec.json")) == new
+    report = compare(old, new)
+    assert len({change.id for change in report.changes}) == len(report.changes)
+    assert all(str(new.version) in written(report) for written in FORMATS.values())
+    assert not compare(new, new).changes
+    differ = {each.name for each in set(old.operators) ^ set(new.operators)}
+    assert {change.operator for change in report.changes} - {None} <= differ
+    assert bool(report.changes) or not differ or number in RESPELT
+
+
+@pytest.mark.parametrize("number", GENERATED)
+def test_a_revision_generates_a_backend_that_imports(number, revision, tmp_path):
+    result = tosagen("generate", revision(number), "--out", tmp_path / "mine")
+    assert result.exit_code == 0, result.output
+    spec = read_spec(revision(number))
+    expected = {f"mine.{spec.version.package}.{each.name.lower()}" for each in spec.operators}
+    assert expected <= set(run_python(IMPORT_EVERY_MODULE, tmp_path).split())
+
+
+def test_a_future_operator_warns_at_generation_and_refuses_at_use(revision, write, tmp_path):
+    text = revision(NEWEST).read_text()
+    ceil = operator_text("CEIL", text)
+    text = text.replace(ceil, ceil + ceil.replace("CEIL", "SOFTSIGN"))
+    text = re.sub('minor="1"', 'minor="7"', text)
+    result = tosagen("generate", write(text), "--out", tmp_path / "mine")
+    assert result.exit_code == 0, result.output
+    assert re.search("warning: .*SOFTSIGN", result.stderr)
+    script = """
+import mine.v1_7, tosagen
+graph = tosagen.TosaGraph(tosagen.TosaSpecification.create_from_string("TOSA-1.7+FP"))
+x = graph.add_intermediate((2,), tosagen.DType.FP32)
+try:
+    mine.v1_7.softsign.softsign(graph, x)
+except tosagen.TosagenError as error:
+    print(error)
+"""
+    assert re.search("SOFTSIGN.*file format (lacks|has no)", run_python(script, tmp_path))

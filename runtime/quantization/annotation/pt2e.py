@@ -1,0 +1,42 @@
+"""The parts of torchao in use, imported without its notices about GPU kernels."""
+
+import logging
+import warnings
+
+_former = logging.root.manager.disable
+logging.disable(max(_former, logging.WARNING))
+try:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from torchao.quantization.pt2e import (
+            FakeQuantize,
+            HistogramObserver,
+            MinMaxObserver,
+            MovingAverageMinMaxObserver,
+            PerChannelMinMaxObserver,
+        )
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+        from torchao.quantization.pt2e.quantizer import (
+            QuantizationAnnotation,
+            QuantizationSpec,
+            Quantizer,
+            SharedQuantizationSpec,
+        )
+        from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
+finally:
+    logging.disable(_former)
+
+__all__ = [
+    "Q_ANNOTATION_KEY",
+    "FakeQuantize",
+    "HistogramObserver",
+    "MinMaxObserver",
+    "MovingAverageMinMaxObserver",
+    "PerChannelMinMaxObserver",
+    "QuantizationAnnotation",
+    "QuantizationSpec",
+    "Quantizer",
+    "SharedQuantizationSpec",
+    "convert_pt2e",
+    "prepare_pt2e",
+]

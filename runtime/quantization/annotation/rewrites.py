@@ -1,0 +1,130 @@
+"""Bringing a float graph to operators that have integer recipes, before it is calibrated."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.fx import Graph, GraphModule, Node
+
+from tosagen.core.specification import TosaSpecification
+from tosagen.quantization.annotation import patterns, recurrent
+from tosagen.quantization.annotation.editing import (
+    Rewriter,
+    arguments,
+    is_float,
+    mutates,
+    name,
+    schema,
+    value,
+    varying_nodes,
+)
+from tosagen.quantization.annotation.settings import Settings
+from tosagen.quantization.lowering import has_recipe
+from tosagen.quantization.operators import CASTS, DROPOUTS, is_pointwise
+
+_ROUNDS = 8
+"""Decompositions nest no deeper than this, unless they go in circles."""
+
+
+def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> None:
+    graph = model.graph
+    _drop_identities(graph)
+    for node in _quantized(graph, settings):
+        patterns.fuse_norm(node)
+    graph.eliminate_dead_code()
+    for _ in range(_ROUNDS):
+        varying = varying_nodes(graph)
+        for node in _quantized(graph, settings):
+            patterns.expose_linear(node, varying)
+        expanded = [_expand(node, varying) for node in _quantized(graph, settings)]
+        if not any(expanded):
+            break
+        _drop_identities(graph)
+    graph.eliminate_dead_code()
+    model.recompile()
+
+
+def _quantized(graph: Graph, settings: Settings) -> list[Node]:
+    varying = varying_nodes(graph)
+    return [
+        node
+        for node in graph.nodes
+        if node in varying
+        and schema(node) is not None
+        and not settings.of(node).is_float
+        and any(map(is_float, (node, *node.all_input_nodes)))
+    ]
+
+
+def _drop_identities(graph: Graph) -> None:
+    """They would hide from each other operators that fuse."""
+    copies = () if any(map(mutates, graph.nodes)) else ("clone", "contiguous", *CASTS)
+    for node in list(graph.nodes):
+        if name(node) == "_assert_tensor_metadata":
+            graph.erase_node(node)
+        elif name(node) == "alias" or (name(node) in DROPOUTS and not arguments(node)["train"]):
+            Rewriter(node).finish(node.args[0])
+        elif name(node) in copies:
+            before, after = value(node.args[0]), value(node)
+            if before.dtype == after.dtype and before.stride() == after.stride():
+                Rewriter(node).finish(node.args[0])
+
+
+def _expand(node: Node, varying: set[Node]) -> bool:
+    if name(node) in recurrent.LAYERS + recurrent.CELLS:
+        recurrent.unroll(node)
+        return True
+    decomposition = None if _lowers_whole(node, varying) else _decomposition(node)
+    if decomposition is None:
+        return False
+    new = Rewriter(node)
+    new.finish(new.inline(decomposition))
+    return True
+
+
+def _lowers_whole(node: Node, varying: set[Node]) -> bool:
+    if has_recipe(node.target) or mutates(node):
+        return True
+    operands = node.all_input_nodes
+    tables = [operand for operand in operands if operand in varying or value(operand).numel() > 1]
+    return is_pointwise(node.target) and len(tables) == 1
+
+
+def _decomposition(node: Node) -> Callable[..., Any] | None:
+    target: Any = node.target
+    if name(node) in _OWN:
+        return _OWN[name(node)]
+    if target.namespace != "aten":
+        return None
+    if target._can_decompose():
+        return partial(target.decompose)
+    return decomposition_table.get(target)
+
+
+def _variance(x: torch.Tensor, dim: Any = None, *flags: bool, **options: Any) -> torch.Tensor:
+    if isinstance(dim, bool):
+        dim, flags = None, (dim,)
+    correction = flags[0] if flags else options.get("correction", options.get("unbiased"))
+    keepdim = flags[1] if len(flags) > 1 else options.get("keepdim", False)
+    mean = x.mean(dim, keepdim=True)
+    count = x.numel() // mean.numel()
+    squares = (x - mean).square().sum(dim, keepdim=keepdim)
+    return squares / (count - (1 if correction is None else correction))
+
+
+def _addmm(
+    bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: float = 1, alpha: float = 1
+) -> torch.Tensor:
+    product = a @ b if alpha == 1 else a @ b * alpha
+    return torch.add(product, bias, alpha=beta) if beta else product
+
+
+# PyTorch's decompositions of these end in its primitives, or never leave the operator.
+_OWN: dict[str, Callable[..., Any]] = {
+    "addmm": _addmm,
+    "baddbmm": _addmm,
+    "std": lambda *args, **kwargs: _variance(*args, **kwargs).sqrt(),
+    "var": _variance,
+}

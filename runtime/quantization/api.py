@@ -1,0 +1,102 @@
+"""Post-training quantisation in one call."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from tqdm.auto import tqdm
+
+from tosagen.core.specification import TosaSpecification
+from tosagen.errors import TosagenError
+from tosagen.quantization.annotation import pt2e
+from tosagen.quantization.annotation.batch_norm import fold_batch_norms
+from tosagen.quantization.annotation.editing import mutates, name
+from tosagen.quantization.annotation.settings import ModuleSettings
+from tosagen.quantization.quantizer import TosaQuantizer
+
+_Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def quantize(
+    exported: ExportedProgram,
+    calibration: Iterable[Any],
+    spec: str | TosaSpecification,
+    *,
+    activations: torch.dtype = torch.int8,
+    per_channel: bool = True,
+    modules: ModuleSettings | None = None,
+) -> ExportedProgram:
+    """Give a copy of `exported` with Q/DQ nodes, which `lower` turns into integer operators.
+
+    Each item of `calibration` is one call's inputs: a tuple, a dict of keyword arguments, or a
+    lone tensor. The other arguments are `TosaQuantizer`'s.
+    """
+    if not isinstance(exported, ExportedProgram):
+        raise TosagenError(
+            f"expected the ExportedProgram that torch.export.export gives, not {type(exported)}"
+        )
+    if any(name(node).startswith("dequantize_") for node in exported.graph.nodes):
+        raise TosagenError("the program is already quantised")
+    quantizer = TosaQuantizer(
+        spec, activations=activations, per_channel=per_channel, modules=modules
+    )
+    with warnings.catch_warnings(), torch.no_grad():
+        # PyTorch and torchao warn of their own internals here, which a user can do nothing about.
+        warnings.filterwarnings("ignore", module=r"torch(ao)?\.|copyreg")
+        model = _private_module(exported)
+        fold_batch_norms(model)
+        initial = _written_buffers(model, exported)
+        model = pt2e.prepare_pt2e(model, quantizer)
+        args, kwargs = _calibrate(model, calibration)
+        for path, data in initial.items():
+            model.get_buffer(path).copy_(data)
+        return torch.export.export(pt2e.convert_pt2e(model), args, kwargs)
+
+
+def _private_module(exported: ExportedProgram) -> GraphModule:
+    """A functional module, of which calibration changes nothing that `exported` holds."""
+    if any(map(mutates, exported.graph.nodes)):
+        exported = exported.run_decompositions({})
+    model: GraphModule = exported.module()
+    for path in exported.graph_signature.buffers_to_mutate.values():
+        owner, _, attribute = path.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, model.get_buffer(path).clone())
+    return model
+
+
+def _written_buffers(model: GraphModule, exported: ExportedProgram) -> dict[str, torch.Tensor]:
+    written = (node.args[0] for node in model.graph.nodes if mutates(node))
+    paths = [node.target for node in written if node.op == "get_attr"]
+    return {path: model.get_buffer(path).clone() for path in paths}
+
+
+def _calibrate(model: GraphModule, calibration: Iterable[Any]) -> _Call:
+    """Run every sample, and give the first."""
+    if isinstance(calibration, torch.Tensor | Mapping) or not isinstance(calibration, Iterable):
+        raise TosagenError("calibration must be a series of samples, such as [example_inputs]")
+    first = None
+    # The bar appears once calibration has taken a moment, and only on a terminal.
+    samples = tqdm(calibration, "Calibrating", unit="sample", disable=None, leave=False)
+    for index, sample in enumerate(samples):
+        args, kwargs = _as_call(sample)
+        try:
+            model(*args, **kwargs)
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise TosagenError(
+                f"calibration sample {index} does not fit the exported program: {error}"
+            ) from error
+        first = first or (args, kwargs)
+    if first is None:
+        raise TosagenError("calibration holds no samples")
+    return first
+
+
+def _as_call(sample: Any) -> _Call:
+    if isinstance(sample, Mapping):
+        return (), dict(sample)
+    return (tuple(sample) if isinstance(sample, tuple | list) else (sample,)), {}

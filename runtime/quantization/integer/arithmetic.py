@@ -1,0 +1,139 @@
+"""Sums, products and comparisons. Bounds choose each result's scale, so nothing overflows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, floor, log2, prod
+from typing import Any
+
+import torch
+
+from tosagen.generated.enums import DType
+from tosagen.maths import Array, Maths, Value
+from tosagen.maths.reductions import Dims, axes
+from tosagen.maths.value import broadcast_shape, collapse
+from tosagen.quantization.integer.constants import constant, extremes, reals_of, settle
+from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, power_above
+
+_LARGE_CONSTANT = 64
+"""A constant with more elements is stored in 16 bits beside a coarse operand, not in 32."""
+_INT32_MAX = 2**31 - 1
+
+
+def align(m: Maths, a: Any, b: Any, scale: float | None = None) -> tuple[Fixed, Fixed, bool]:
+    """Both in int32 at one scale, with room for their sum; and whether that would be coarse."""
+    fixed = [None if reals_of(x) is not None else settle(m, x).compact(m) for x in (a, b)]
+    coarse = all(x.coarse for x in fixed if x is not None)
+    operands: list[Any] = []
+    for x, given in zip(fixed, (a, b), strict=True):
+        reals = reals_of(given)
+        if reals is not None and coarse and collapse(reals).numel() > _LARGE_CONSTANT:
+            x = settle(m, given)
+        operands.append(reals if x is None else x)
+    held = [x for x in operands if isinstance(x, Fixed)]
+    if {x.width for x in held} == {torch.int8, torch.int16}:
+        # NPUs rescale operands as they read them, provided that both are of one type.
+        operands = [x.narrowed(m) for x in operands]
+    if scale is None:
+        bounds = [x.bounds if isinstance(x, Fixed) else extremes(x) for x in operands]
+        reach = sum(max(-low, high, 0) for low, high in bounds)
+        finest = max(held, key=lambda x: x.peak * x.scale)
+        scale = finest.scale * power_above(max(reach / finest.scale, finest.peak) / WIDE)
+    coding = Coding.of(torch.int32, scale)
+    left, right = (
+        x.at(m, scale) if isinstance(x, Fixed) else constant(m, collapse(x), coding)
+        for x in operands
+    )
+    return left, right, coarse
+
+
+def combine(m: Maths, op: str, a: Any, b: Any, scale: float | None = None) -> Fixed:
+    """ADD, SUB, MAXIMUM or MINIMUM of real operands, of which at least one is computed."""
+    x, y, coarse = align(m, a, b, scale)
+    low, high = {
+        "ADD": (x.low + y.low, x.high + y.high),
+        "SUB": (x.low - y.high, x.high - y.low),
+        "MAXIMUM": (max(x.low, y.low), max(x.high, y.high)),
+        "MINIMUM": (min(x.low, y.low), min(x.high, y.high)),
+    }[op]
+    data = spread(m, m.elementwise(op, [x.data, y.data]), a, b)
+    return Fixed(data, x.scale, 0, low, high, coarse)
+
+
+def spread(m: Maths, result: Array, *operands: Any) -> Value:
+    """Restore dimensions that only a collapsed constant had."""
+    shape = broadcast_shape(*(tuple(getattr(x, "shape", ())) for x in operands))
+    return m.value(result if result.shape == shape else m.expand(result, shape))
+
+
+def scaled(m: Maths, x: Fixed, factor: float) -> Fixed:
+    """`x * factor`, which for a positive factor takes no operator."""
+    if factor > 0:
+        return x.times(factor)
+    if factor == 0:
+        return constant(m, torch.zeros(()).expand(x.shape))
+    x = x.centred(m, torch.int32)
+    return Fixed(m.value(m.neg(x.data)), -factor * x.scale, 0, -x.high, -x.low, x.coarse)
+
+
+def multiply(m: Maths, a: Any, b: Any, reach: float | None = None) -> Fixed:
+    """`a * b`. `reach` bounds the result, where the caller knows better than the operands."""
+    varying, factors = [], []
+    for operand in (a, b):
+        reals = reals_of(operand)
+        if reals is None:
+            varying.append(settle(m, operand).compact(m))
+            factors.append(varying[-1])
+        else:
+            factors.append(constant(m, collapse(reals)) if reals is operand else settle(m, operand))
+    x, y = factors
+    coarse, widths = all(factor.coarse for factor in varying), {x.width, y.width}
+    if widths != {torch.int8}:
+        x, y = x.centred(m), y.centred(m)
+    if {x.width, y.width} != {torch.int16}:
+        x, y = x.centred(m, torch.int32), y.centred(m, torch.int32)
+    corners = [p * q for p in (x.low, x.high) for q in (y.low, y.high)]
+    low, high = min(corners), max(corners)
+    if reach is not None:
+        limit = ceil(reach / (x.scale * y.scale))
+        low, high = max(low, -limit), min(high, limit)
+    shift = 0 if x.width == torch.int16 else max(ceil(log2(max(-low, high, 1) / WIDE)), 0)
+    data = spread(m, product(m, x.data, y.data, shift), a, b)
+    return Fixed(data, x.scale * y.scale * 2**shift, 0, low >> shift, -(-high >> shift), coarse)
+
+
+def product(m: Maths, x: Array, y: Array, shift: int = 0) -> Value:
+    """MUL into int32, with the 64-bit product rounded down by `shift` bits."""
+    left, right = m.align([x, y])
+    tensor = m.builder.mul(left.tensor, right.tensor, shift=shift, output=DType.INT32)
+    return Value(tensor, torch.int32, broadcast_shape(tuple(x.shape), tuple(y.shape)))
+
+
+def total(m: Maths, x: Fixed, dims: Dims) -> Fixed:
+    """The sum over `dims`, which are kept."""
+    reduced = axes(dims, x.ndim)
+    count, x = prod(x.shape[dim] for dim in reduced), x.centred(m, torch.int32)
+    if count * x.peak <= _INT32_MAX:
+        data = sum_codes(m, x.data, reduced)
+        return Fixed(data, x.scale, 0, count * x.low, count * x.high)
+    # The high and low bits are summed apart, so that many small terms still add up.
+    bits = min(ceil(log2(count * x.peak / 2**30)), x.peak.bit_length() - 1)
+    upper = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x.data, bits], round=False)
+    lower = m.elementwise("BITWISE_AND", [x.data, 2**bits - 1])
+    parts = (
+        Fixed(m.value(upper), x.scale * 2**bits, 0, x.low >> bits, x.high >> bits),
+        Fixed(m.value(lower), x.scale, 0, 0, 2**bits - 1),
+    )
+    result = combine(m, "ADD", *(total(m, part, reduced) for part in parts))
+    ratio = count * x.scale / result.scale
+    return replace(result, low=floor(x.low * ratio) - 2, high=ceil(x.high * ratio) + 2)
+
+
+def sum_codes(m: Maths, x: Array, dims: Sequence[int]) -> Value:
+    """Sum int32 over sorted `dims`, keeping them. Neighbouring ones take a single operator."""
+    if len(dims) < 2 or dims[-1] - dims[0] >= len(dims):
+        return m.value(m.sum(x, dims, True))
+    before, after = x.shape[: dims[0]], x.shape[dims[-1] + 1 :]
+    summed = m.sum(m.reshape(x, (*before, -1, *after)), dims[0], True)
+    return m.value(m.reshape(summed, (*before, *[1] * len(dims), *after)))

@@ -1,0 +1,80 @@
+"""Functions of integer codes, as TABLE operators."""
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from tosagen.generated.enums import DType
+from tosagen.maths import Maths, Value
+from tosagen.quantization.integer.fixed import Fixed, Function
+from tosagen.quantization.integer.rescale import rescale
+
+Floats = npt.NDArray[np.float64]
+
+INT8_CODES = torch.arange(-128, 128)
+_FRACTION = 128
+"""An int16 TABLE's result has seven more bits than its entries."""
+_SEGMENT = 256
+"""The int16 codes for each entry of an int8 table."""
+
+
+def lookup(m: Maths, x: Value, entries: Floats) -> Value:
+    """int8 to int8. Entry `i` is for the code `i - 128`."""
+    table = m.graph.add_const((256,), DType.INT8, np.rint(entries).astype(np.int8))
+    return Value(m.builder.table(x.tensor, table=table), torch.int8, x.shape)
+
+
+def lookup_wide(m: Maths, x: Value, entries: Floats, gain: int = 1) -> Value:
+    """int8 to `gain` times an entry of 16 bits, in int32, from a table for each byte."""
+    high, low = np.divmod(np.rint(entries), 256)
+    upper = rescale(m, lookup(m, x, high), 256.0 * gain, torch.int32, peak=128)
+    lower = rescale(m, lookup(m, x, low - 128), float(gain), torch.int32, peak=255, input_zp=-128)
+    return m.value(m.add(upper, lower))
+
+
+def knots(function: Function) -> Floats:
+    """The 513 entries of an int16 TABLE, placed so that a curve's errors fall on both sides."""
+    samples = function(torch.arange(-32768, 32769, 64)).double().numpy()
+    entries = samples[::2].copy()
+    sag = (entries[:-1] + entries[1:]) / 2 - samples[1::2]
+    # Where neighbouring segments disagree there is a corner, which is best left in place.
+    least = np.where(np.abs(sag[:-1]) < np.abs(sag[1:]), sag[:-1], sag[1:])
+    entries[1:-1] -= np.where(sag[:-1] * sag[1:] > 0, least / 2, 0)
+    return np.clip(entries, -32768, 32767)
+
+
+def interpolate(m: Maths, x: Value, function: Function, scale: float) -> Fixed:
+    """A smooth function from int16 codes to int16's range, whose result has the step `scale`."""
+    if m.supports("TABLE", input1=DType.INT16):
+        entries, gain = np.rint(knots(function)), _FRACTION
+        low, high = entries.min() * gain, entries.max() * gain
+        if np.abs(np.diff(entries)).max() > 32767:  # TABLE needs each difference to fit too.
+            entries, gain, low, high = np.trunc(entries / 2), gain // 2, low // 2, high // 2
+        table = m.graph.add_const((513,), DType.INT16, entries.astype(np.int16))
+        data = Value(m.builder.table(x.tensor, table=table), torch.int32, x.shape)
+        return Fixed(data, scale / gain, 0, int(low), int(high))
+    return _along_tangents(m, x, function, scale)
+
+
+def _along_tangents(m: Maths, x: Value, function: Function, scale: float) -> Fixed:
+    """With only int8 tables: look up the nearest of 256 points and the slope there."""
+    samples = function(torch.arange(-32768 - 128, 32768, 128)).double().numpy()
+    before, points, after = samples[:-1:2], samples[1::2], samples[2::2]
+    points = np.clip((before + 6 * points + after) / 8, -32768, 32767)
+    slopes = (after - before) / _SEGMENT
+    steepest = float(np.abs(slopes).max()) or 1.0
+
+    index = rescale(m, x, 1 / _SEGMENT, torch.int8, peak=2**15)
+    whole = rescale(m, x, 1.0, torch.int32, peak=2**15)
+    rest = m.value(m.sub(whole, rescale(m, index, float(_SEGMENT), torch.int32, peak=128)))
+    # The last segment reaches twice as far as the others, so the distance is halved to fit.
+    distance = rescale(m, rest, 0.5, torch.int8, peak=_SEGMENT)
+    slope = lookup(m, index, slopes / steepest * 127)
+    rise = Value(
+        m.builder.mul(slope.tensor, distance.tensor, output=DType.INT32), torch.int32, x.shape
+    )
+    rise = rescale(m, rise, 2 * steepest / 127 * _FRACTION, torch.int32, peak=2**14)
+    data = m.value(m.add(lookup_wide(m, index, points, _FRACTION), rise))
+    reach = np.abs(slopes) * np.where(np.arange(256) == 255, 256, 130) + steepest + 1
+    low, high = (points - reach).min() * _FRACTION, (points + reach).max() * _FRACTION
+    return Fixed(data, scale / _FRACTION, 0, int(low), int(high))

@@ -1,0 +1,132 @@
+"""Pointwise functions, left pending so that a whole chain of them becomes one table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from math import inf
+
+import numpy as np
+import torch
+
+from tosagen.maths import Maths
+from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Function, Held, power_above
+from tosagen.quantization.integer.lookup import (
+    INT8_CODES,
+    interpolate,
+    knots,
+    lookup,
+    lookup_wide,
+)
+
+_INT16_CODES = torch.arange(-32768, 32768)
+_MOST_INTERPOLATION_ERROR = 64
+"""In int16 steps. A function with a pole or a jump passes it, and is listed code by code."""
+
+
+@dataclass(eq=False)
+class Mapped(Held):
+    """`function` of the codes of `source`."""
+
+    source: Fixed
+    function: Function
+    limits: tuple[float, float] | None = None
+    """If the function only clamps the source's reals: to what."""
+    dtype: torch.dtype = torch.float32
+    _settled: Fixed | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.shape = self.source.shape
+
+    @classmethod
+    def of(cls, x: Held, m: Maths) -> Mapped:
+        """`x` as a function of the earliest codes that it is known to depend on alone."""
+        if isinstance(x, Mapped):
+            return x
+        fixed = x.settle(m)
+        if fixed.origin is None:
+            return cls(fixed, fixed.decode, (-inf, inf))
+        source, to_codes = fixed.origin
+        return cls(source, lambda codes: fixed.decode(to_codes(codes)))
+
+    def settle(self, m: Maths) -> Fixed:
+        if self._settled is None:
+            self._settled = self._settle(m)
+        return self._settled
+
+    def _settle(self, m: Maths) -> Fixed:
+        x = self.source
+        if self.limits is not None:
+            if set(self.limits) - {-inf, 0, inf}:
+                ends = self.function(torch.tensor([x.low, x.high])).abs().max()
+                return self.quantize(m, Coding.covering(torch.int16, 0, float(ends)))
+            return self._clamped(m, Coding.of(x.width, x.scale, x.zero_point))
+        codes = torch.linspace(x.low, x.high, min(x.high - x.low + 1, 2**16), dtype=torch.float64)
+        reals = self.function(codes).nan_to_num(0.0, 0.0, 0.0)
+        result = self.quantize(m, Coding.covering(torch.int16, 0, float(reals.abs().max())))
+        return replace(result, coarse=x.coarse)
+
+    def quantize(self, m: Maths, coding: Coding) -> Fixed:
+        if self.limits is not None:
+            return self._clamped(m, coding)
+        x = self.source
+        if coding.dtype == torch.int32 or (coding.dtype == torch.int16 and coding.zero_point):
+            return self.settle(m).quantize(m, coding)
+        if x.width != torch.int8:
+            result = self._interpolated(m, coding)
+            if x.width != coding.dtype:
+                return result
+        else:
+            entries = coding.encode(self.function(INT8_CODES)).numpy().astype(np.float64)
+            reached = entries[x.low + 128 : x.high + 129]
+            look = lookup if coding.dtype == torch.int8 else lookup_wide
+            bounds = int(reached.min()), int(reached.max())
+            result = Fixed(look(m, x.data, entries), coding.scale, coding.zero_point, *bounds)
+            result = result.recode(m, coding)
+        return replace(result, origin=(x, lambda codes: coding.encode(self.function(codes))))
+
+    def _clamped(self, m: Maths, coding: Coding) -> Fixed:
+        assert self.limits is not None
+        low, high = map(coding.code, self.limits)
+        return self.source.recode(m, coding).clamp(m, low, high)
+
+    def _interpolated(self, m: Maths, coding: Coding) -> Fixed:
+        source = self.source
+        # An int8 result is tabulated in 128ths of a step. A zero point can be 255 steps off centre.
+        gain = 128 if coding.dtype == torch.int8 else 1
+
+        def steps(offsets: torch.Tensor) -> torch.Tensor:
+            reals = self.function(offsets.double() + source.zero_point)
+            return (coding.exact(reals) - coding.zero_point) * gain
+
+        reach = _active_reach(steps, source.peak)
+        stride = power_above(reach / 32768) if reach < WIDE else reach / 32767
+        x = source.recode(m, Coding.of(torch.int16, source.scale * stride))
+
+        def function(codes: torch.Tensor) -> torch.Tensor:
+            return steps(codes.double() * stride)
+
+        exact = function(_INT16_CODES)
+        estimate = np.interp(_INT16_CODES.numpy(), np.arange(-32768, 32769, 128), knots(function))
+        errors = np.abs(estimate - exact.numpy())[x.low + 32768 : x.high + 32769]
+        if errors.max() <= _MOST_INTERPOLATION_ERROR:
+            return interpolate(m, x.data, function, coding.scale / gain).quantize(m, coding)
+        entries = (exact / gain + coding.zero_point).round().to(coding.dtype)
+        places = m.reshape(m.add(m.cast(x.data, torch.int32), 32768), (1, -1))
+        data = m.reshape(m.gather(entries.view(1, -1, 1), places), x.shape)
+        return Fixed.of(m.value(data), coding)
+
+
+def _active_reach(steps: Function, reach: float) -> float:
+    """How far from zero a function still changes. A table need not cover more."""
+    while reach > 1:
+        grid = torch.linspace(-reach, reach, 1025, dtype=torch.float64)
+        values = steps(grid)
+        rising = ((values - values[0]).abs() > 0.25).nonzero()
+        settling = ((values - values[-1]).abs() > 0.25).nonzero()
+        if not len(rising) or not len(settling):
+            break
+        active = max(abs(float(grid[rising[0] - 1])), abs(float(grid[settling[-1] + 1])))
+        if active > reach / 2:
+            break
+        reach = active
+    return max(reach, 1)

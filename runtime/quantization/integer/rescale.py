@@ -1,0 +1,92 @@
+"""RESCALE, kept within the specification's limits for any ratio."""
+
+from math import frexp
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from tosagen.core.graph import Tensor
+from tosagen.generated.enums import DType
+from tosagen.maths import Maths, Value
+
+Ratio = float | npt.NDArray[np.float64]
+
+_MOST_SHIFT = 62
+_SATURATING = 2.0**17
+"""A result this large saturates int16 and int8, whatever the zero point."""
+_DEFINED = 2.0**29
+"""RESCALE is undefined for some multipliers once its result passes this."""
+
+
+def encode(ratio: Ratio, bits: int) -> tuple[list[int], list[int]]:
+    """Multipliers of `bits` bits and their shifts. Tiny ratios give up multiplier bits."""
+    if isinstance(ratio, float):
+        fraction, exponent = frexp(ratio)
+        shift = min(bits - exponent, _MOST_SHIFT)
+        return [min(round(fraction * 2.0 ** (shift + exponent)), 2**bits - 1)], [shift]
+    shifts = np.minimum(bits - np.frexp(ratio)[1], _MOST_SHIFT)
+    multipliers = np.minimum(np.rint(np.ldexp(ratio, shifts)), 2**bits - 1)
+    return multipliers.astype(np.int64).tolist(), shifts.tolist()
+
+
+def rescale(
+    m: Maths,
+    x: Value,
+    ratio: Ratio,
+    dtype: torch.dtype,
+    *,
+    peak: Ratio,
+    input_zp: int = 0,
+    output_zp: int = 0,
+) -> Value:
+    """`(x - input_zp) * ratio + output_zp`, rounded and saturated to `dtype`.
+
+    `peak` bounds `|x - input_zp|`. It and `ratio` may have an entry for each index of the last
+    axis. Only int8 takes zero points. A result in int32 must be known to stay within 2**29.
+    """
+    tensor = x.tensor
+    if not isinstance(ratio, np.ndarray) or ratio.size == 1:
+        ratio, peak = float(np.max(ratio)), float(np.max(peak))
+    if tensor.dtype == DType.INT48 and _exceeds(np.maximum(peak, 2**16) * ratio, _DEFINED):
+        # Nothing can clamp int48, so it first comes down to where int32 holds it.
+        first = np.minimum(_DEFINED / 2 / np.maximum(peak, 2**16), ratio)
+        tensor = _emit(m, tensor, first, DType.INT32)
+        ratio, peak = ratio / first, peak * first
+    if dtype != torch.int32 and _exceeds(peak * ratio, _DEFINED / 2):
+        ratio = np.minimum(ratio, _SATURATING)
+        if _exceeds(peak * ratio, _DEFINED / 2):
+            tensor = _limit(m, tensor, _SATURATING / np.maximum(ratio, 2.0**-13))
+    output = m.storage(dtype)
+    return Value(_emit(m, tensor, ratio, output, input_zp, output_zp), dtype, x.shape)
+
+
+def _exceeds(values: Any, limit: float) -> bool:
+    return bool(values > limit if isinstance(values, float) else (values > limit).any())
+
+
+def _limit(m: Maths, x: Tensor, limits: Any) -> Tensor:
+    """Cut off inputs that would saturate anyway."""
+    limits = np.where(limits < 2**30, np.ceil(limits), 2**31 - 1)
+    shape = (*(1,) * (x.rank - 1), limits.size)[: x.rank]
+    low, high = (m.graph.add_const(shape, DType.INT32, bound) for bound in (-limits, limits))
+    return m.builder.minimum(m.builder.maximum(m.convert(x, DType.INT32), low), high)
+
+
+def _emit(
+    m: Maths, x: Tensor, ratio: Ratio, output: DType, input_zp: int = 0, output_zp: int = 0
+) -> Tensor:
+    scale32 = x.dtype != DType.INT48
+    multipliers, shifts = encode(ratio, 31 if scale32 else 15)
+    return m.builder.rescale(
+        x,
+        multiplier=multipliers,
+        shift=shifts,
+        input_zp=input_zp,
+        output_zp=output_zp,
+        scale32=scale32,
+        rounding_mode="SINGLE_ROUND",
+        per_channel=len(shifts) > 1,
+        output=output,
+    )

@@ -1,0 +1,62 @@
+"""Where the walk hands over operators that have quantised operands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tosagen.core.visitor import Binding
+from tosagen.errors import TosagenError
+from tosagen.maths import Maths, Value
+from tosagen.quantization import operators as ops
+from tosagen.quantization.integer.constants import Stored
+from tosagen.quantization.integer.fixed import Held
+from tosagen.quantization.lookahead import ends_in_integers
+from tosagen.quantization.recipes import BY_NAME, BY_OPERATOR, Call, leaves
+from tosagen.quantization.recipes.boundaries import from_codes
+from tosagen.quantization.recipes.pointwise import fuse_into_table
+
+__all__ = ["from_codes", "has_recipe", "lower_quantized"]
+
+# On constants, these keep the codes, which a layer can then use as its weights.
+_KEEP_CONSTANTS = ops.VIEWS | ops.CASTS
+
+
+def has_recipe(target: Any) -> bool:
+    return ops.name_of(target) in BY_OPERATOR
+
+
+def lower_quantized(m: Maths, target: Any, args: list[Any], binding: Binding | None) -> Any:
+    """Lower a call in integers, or give NotImplemented if it is to be decomposed or in floats."""
+    call = Call(m, target, args)
+    recipe = BY_OPERATOR.get(call.name)
+    if target.namespace != "aten":
+        return recipe(call, *args) if recipe else NotImplemented
+    if binding is not None and binding.quantized is not None:
+        if binding.quantized not in BY_NAME:
+            raise TosagenError(
+                f"the binding of {target} names no known quantised recipe: {binding.quantized}"
+            )
+        recipe = BY_NAME[binding.quantized]
+    operands = leaves(args)
+    if any(isinstance(x, Value) and x.dtype.is_floating_point for x in operands):
+        return NotImplemented
+    if not any(isinstance(x, Value | Held) and not isinstance(x, Stored) for x in operands):
+        if call.name not in _KEEP_CONSTANTS:
+            return call.again(call.map(lambda x: x.dequantize(m) if isinstance(x, Stored) else x))
+    elif m.spec.support_float() and call.name not in ops.MOVES and not ends_in_integers(m, m.node):
+        return NotImplemented
+    result = fuse_into_table(call)
+    if result is NotImplemented and recipe is not None:
+        result = recipe(call, *args)
+    return _typed(result, m.result)
+
+
+def _typed(result: Any, expected: Any) -> Any:
+    """Note the float type that a result stands for."""
+    if isinstance(result, list | tuple):
+        return [_typed(*pair) for pair in zip(result, expected, strict=True)]
+    if isinstance(result, Held) and isinstance(expected, torch.Tensor):
+        return result if result.dtype == expected.dtype else result.standing_for(expected.dtype)
+    return result

@@ -1,0 +1,108 @@
+"""The PT2E quantiser for TOSA's integer profiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tosagen.core.specification import TosaSpecification, as_specification
+from tosagen.errors import TosagenError
+from tosagen.quantization import operators as ops
+from tosagen.quantization.annotation import pt2e
+from tosagen.quantization.annotation.editing import (
+    arguments,
+    is_float,
+    mutates,
+    name,
+    varying_nodes,
+)
+from tosagen.quantization.annotation.observers import activation_spec, weight_spec
+from tosagen.quantization.annotation.placement import Placement, Site
+from tosagen.quantization.annotation.rewrites import rewrite
+from tosagen.quantization.annotation.settings import ModuleSettings, Setting, Settings
+from tosagen.quantization.lookahead import keep_in_float
+
+
+class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
+    """For torchao's `prepare_pt2e`, or with `qat=True` its `prepare_qat_pt2e`.
+
+    `activations` is `torch.int8`, `torch.int16` or `torch.float32` (not quantised). Weights are
+    int8, with a scale `per_channel` or per tensor. `modules` overrides these for modules named by
+    path or class: each value is a dtype for the activations, or a dict of those two settings.
+    """
+
+    def __init__(
+        self,
+        spec: str | TosaSpecification,
+        *,
+        activations: torch.dtype = torch.int8,
+        per_channel: bool = True,
+        modules: ModuleSettings | None = None,
+        qat: bool = False,
+    ) -> None:
+        super().__init__()
+        self._spec = as_specification(spec)
+        self._settings = Settings(self._spec, Setting(activations, per_channel), modules or {})
+        self._qat = qat
+
+    def transform_for_annotation(self, model: GraphModule) -> GraphModule:
+        _refuse_hidden_writes(model)
+        self._settings.check_all_apply(model.graph)
+        rewrite(model, self._settings, self._spec)
+        return model
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        placement = Placement(model.graph, self._settings)
+        varying = varying_nodes(model.graph)
+        owners: dict[str, Node | tuple[Node, Node]] = {}
+
+        def spec_at(place: Node | tuple[Node, Node], site: Site) -> Any:
+            if owners.setdefault(site.group, place) != place:
+                return pt2e.SharedQuantizationSpec(owners[site.group])
+            return activation_spec(site.dtype, site.interest, self._qat)
+
+        for node in model.graph.nodes:
+            inputs = {
+                source: spec_at((source, node), placement.edges[source, node])
+                for source in node.all_input_nodes
+                if (source, node) in placement.edges
+            }
+            if placement.is_quantized(node):
+                inputs |= self._constant_specs(node, varying)
+            elif node.op == "call_function":
+                if self._settings.of(node).is_float:
+                    keep_in_float(node)
+            output = spec_at(node, placement.outputs[node]) if node in placement.outputs else None
+            if inputs or output or placement.is_quantized(node):
+                node.meta[pt2e.Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(
+                    inputs, output, _annotated=True
+                )
+        return model
+
+    def validate(self, model: GraphModule) -> None:
+        """Whether the result lowers is for `tosagen.check` to say."""
+
+    def _constant_specs(self, node: Node, varying: set[Node]) -> dict[Node, Any]:
+        """Only weights are quantised. The lowering keeps biases and other constants wider."""
+        kind = name(node)
+        if kind not in ops.CONVOLUTIONS and kind not in ("linear", "embedding"):
+            return {}
+        given = arguments(node)
+        weight = given["weight"]
+        if weight in varying or not is_float(weight):
+            return {}
+        axis = int(given.get("transposed") or "transpose" in kind)
+        per_channel = self._settings.of(node).per_channel
+        return {weight: weight_spec(axis if per_channel else None, self._qat)}
+
+
+def _refuse_hidden_writes(model: GraphModule) -> None:
+    """A Q/DQ pair copies its tensor, so a write through a view would be lost."""
+    for node in model.graph.nodes:
+        if mutates(node) and not node.users and name(node.args[0]) in ops.VIEWS and is_float(node):
+            raise TosagenError(
+                f"node {node.name} ({node.target}) writes through a view, which PT2E cannot follow;"
+                " call run_decompositions({}) on the exported program first"
+            )

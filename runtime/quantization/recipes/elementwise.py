@@ -1,0 +1,141 @@
+"""Arithmetic and comparisons between quantised tensors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+import torch
+
+from tosagen.maths import Array, Maths
+from tosagen.maths.value import collapse
+from tosagen.quantization.integer.arithmetic import align, combine, multiply, scaled, spread
+from tosagen.quantization.integer.constants import reals_of, settle
+from tosagen.quantization.integer.fixed import Coding, Fixed
+from tosagen.quantization.integer.powers import inverse_root
+from tosagen.quantization.recipes.base import Call, recipe
+from tosagen.quantization.recipes.masks import INFINITE, add_masks
+from tosagen.quantization.recipes.movement import merge
+from tosagen.quantization.recipes.pointwise import as_scalar
+
+aten = torch.ops.aten
+_COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
+
+
+def times(m: Maths, x: Any, factor: float) -> Any:
+    if factor == 1:
+        return x
+    reals = reals_of(x)
+    if reals is not None:
+        return (collapse(reals) * factor).expand(reals.shape)
+    return scaled(m, settle(m, x), factor)
+
+
+@recipe("add", name="sum")
+def add(call: Call, a: Any, b: Any, alpha: float = 1) -> Fixed:
+    return _sum(call, "ADD", a, times(call.m, b, alpha))
+
+
+@recipe("sub", "rsub", name="difference")
+def subtract(call: Call, a: Any, b: Any, alpha: float = 1) -> Fixed:
+    a, b = (b, a) if call.name == "rsub" else (a, b)
+    if reals_of(b) is not None or alpha < 0:
+        return _sum(call, "ADD", a, times(call.m, b, -alpha))
+    return _sum(call, "SUB", a, times(call.m, b, alpha))
+
+
+def _sum(call: Call, op: str, a: Any, b: Any) -> Fixed:
+    m = call.m
+    if op == "ADD" and call.softmax_gain:
+        a, b = (_saturate(x, INFINITE) for x in add_masks(m, a, b, call.softmax_gain))
+    elif (coding := call.destination) is not None:
+        # A constant so large that the sum saturates can be smaller, and leave room for precision.
+        reach = coding.scale * (coding.high - coding.low)
+        varying = (settle(m, x) for x in (a, b) if reals_of(x) is None)
+        reach += max(x.peak * x.scale for x in varying)
+        a, b = _saturate(a, reach), _saturate(b, reach)
+    return combine(m, op, a, b)
+
+
+def _saturate(x: Any, reach: float) -> Any:
+    reals = reals_of(x)
+    if reals is None or collapse(reals).abs().max() <= reach:
+        return x
+    return collapse(reals).clamp(-reach, reach).expand(reals.shape)
+
+
+@recipe("neg")
+def negate(call: Call, x: Any) -> Any:
+    return times(call.m, x, -1)
+
+
+@recipe("mul", name="product")
+def product(call: Call, a: Any, b: Any) -> Any:
+    for x, other in ((a, b), (b, a)):
+        factor = as_scalar(other)
+        if factor is not None and abs(factor) < inf:
+            result = settle(call.m, times(call.m, x, factor))
+            same = result.shape == call.m.result.shape
+            return result if same else result.moved(spread(call.m, result.data, a, b))
+    return multiply(call.m, a, b)
+
+
+@recipe("div")
+def divide(call: Call, a: Any, b: Any, rounding: str | None = None) -> Any:
+    m, divisor = call.m, reals_of(b)
+    if rounding is not None:
+        return NotImplemented
+    if divisor is not None:
+        return product(call, a, (1 / collapse(divisor)).expand(divisor.shape))
+    y = settle(m, b).centred(m, torch.int32)
+    # A divisor of zero counts as one step, so that the quotient is large instead of undefined.
+    size = m.value(m.maximum(m.abs(y.data) if y.low < 0 else y.data, 1))
+    inverse = inverse_root(m, Fixed(size, y.scale, 0, 1, y.peak), 1, precise=True)
+    if y.low < 0:
+        signed = m.where(m.lt(y.data, 0), m.neg(inverse.data), inverse.data)
+        inverse = replace(inverse, data=m.value(signed), low=-inverse.high)
+    return multiply(m, a, inverse)
+
+
+@recipe("maximum", "minimum", "where", *_COMPARISONS, name="common_scale")
+def on_common_scale(call: Call, *operands: Any) -> Any:
+    if call.name == "where":
+        return merge(call)
+    if call.name in _COMPARISONS:
+        return _compare(call.m, call.name, *operands)
+    if call.name not in ("maximum", "minimum"):
+        return NotImplemented
+    a, b = operands
+    if call.destination is not None:
+        reach = call.destination.scale * (call.destination.high - call.destination.low)
+        a, b = _saturate(a, reach), _saturate(b, reach)
+    return combine(call.m, call.name.upper(), a, b)
+
+
+def _compare(m: Maths, name: str, a: Any, b: Any) -> Array:
+    if reals_of(a) is not None:
+        a, b, name = b, a, name.translate(str.maketrans("gl", "lg"))
+    reals, x = reals_of(b), settle(m, a)
+    if reals is None or x.width == torch.int32:
+        left, right, _ = align(m, x, _saturate(b, 2 * x.peak * x.scale))
+        return spread(m, getattr(m, name)(left.data, right.data), a, b)
+    # In half steps: even where a code gives exactly that float in PyTorch, and odd between two.
+    floats = collapse(reals).float()
+    nearest = Coding(torch.int32, x.scale, x.zero_point, x.low, x.high).encode(floats)
+    halves = 2 * (nearest - x.zero_point) + (floats - x.decode(nearest)).sign().int()
+    result = getattr(m, name)(x.at(m, x.scale / 2).data, halves)
+    if floats.isnan().any():
+        result = m.where(floats.isnan(), name == "ne", result)
+    return spread(m, result, a, b)
+
+
+@recipe("prelu", "_prelu_kernel")
+def prelu(call: Call, x: Any, slopes: Any) -> Fixed:
+    m = call.m
+    if call.name == "prelu":
+        shape = [-1, *[1] * (len(x.shape) - 2)] if len(x.shape) > 1 else []
+        slopes = m.call(aten.reshape.default, slopes, shape)
+    x = settle(m, x)
+    positive, negative = x.clamp(m, x.zero_point, x.high), x.clamp(m, x.low, x.zero_point)
+    return combine(m, "ADD", positive, multiply(m, negative, slopes))

@@ -1,0 +1,116 @@
+"""Layer, RMS, group, instance and batch norms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, log2, prod, sqrt
+from typing import Any
+
+import torch
+
+from tosagen.errors import UnsupportedError
+from tosagen.maths import Maths
+from tosagen.quantization import operators as ops
+from tosagen.quantization.integer.arithmetic import combine, multiply, product, total
+from tosagen.quantization.integer.constants import reals_of, settle
+from tosagen.quantization.integer.fixed import Fixed, power_above
+from tosagen.quantization.integer.powers import headroom, inverse_root, shift_left, shift_right
+from tosagen.quantization.recipes.base import Call, recipe
+
+aten = torch.ops.aten
+_MOST_COARSE_LENGTH = 1024
+"""Up to this length, one int32 sum of squares resolves every row that 8-bit codes can."""
+_SUM_BITS = 30
+
+
+def normalize(m: Maths, x: Fixed, length: int, eps: float, centre: bool) -> Fixed:
+    """Bring each run of `length` elements to a mean square of 1."""
+    shape, precise = x.shape, not x.coarse or length > _MOST_COARSE_LENGTH
+    x = x.compact(m)
+    if shape[-1:] != (length,):
+        x = x.moved(m.reshape(x.data, (-1, length)))
+    # Deviations get as many bits as let a row be shifted up until its squares fill the sum.
+    reach = sqrt((x.peak * x.scale) ** 2 + eps)
+    unit = x.scale * power_above(reach / x.scale / 2 ** min(22, 29 - log2(length) / 2))
+    if centre:
+        mean = replace(total(m, x, -1).times(1 / length), coarse=not precise)
+        deviations = combine(m, "SUB", x, mean, unit)
+    else:
+        deviations = x.at(m, unit)
+    shift = max(ceil(log2(length * (reach / unit) ** 2)) - _SUM_BITS, 0)
+    data, floor = deviations.data, eps * length / unit**2
+    squares = m.add(m.sum(product(m, data, data, shift), -1, True), max(round(floor / 2**shift), 1))
+    if precise:
+        # That sum is an estimate, which tells how far each row can be shifted up for a finer one.
+        room = shift_right(m, m.maximum(m.sub(headroom(m, m.add(squares, length)), 1), 0), 1)
+        data, root = shift_left(m, data, room), shift_left(m, round(sqrt(floor)), room)
+        squares = m.sum(product(m, data, data, shift), -1, True)
+        squares = m.maximum(m.add(squares, product(m, root, root, shift)), 1)
+        deviations = Fixed(data, unit, 0, -(2**30), 2**30)
+    mean_square = Fixed(m.value(squares), unit**2 * 2**shift / length, 0, 1, 2**31 - 1)
+    inverse = inverse_root(m, mean_square, 2, precise)
+    y = multiply(m, replace(deviations, coarse=False), inverse, reach=1.25 * sqrt(length))
+    return replace(y.moved(m.reshape(y.data, shape)), coarse=not precise)
+
+
+def _affine(
+    m: Maths, x: Fixed, weight: Any, bias: Any, shape: Sequence[int] | None = None
+) -> Fixed:
+    def shaped(parameter: Any) -> Any:
+        return parameter if shape is None else m.call(aten.reshape.default, parameter, shape)
+
+    if not _is_all(weight, 1):
+        x = multiply(m, x, shaped(weight))
+    return x if _is_all(bias, 0) else combine(m, "ADD", x, shaped(bias))
+
+
+def _is_all(parameter: Any, neutral: float) -> bool:
+    reals = reals_of(parameter)
+    return parameter is None or (reals is not None and bool((reals == neutral).all()))
+
+
+def _channels(x: Any) -> list[int]:
+    return [-1, *[1] * (len(x.shape) - 2)]
+
+
+def _with_statistics(call: Call, y: Fixed) -> Any:
+    """Some overloads also return means and deviations, which are refused if they are used."""
+    return y if isinstance(call.m.result, torch.Tensor) else (y, None, None)
+
+
+@recipe("layer_norm", "native_layer_norm")
+def layer_norm(call: Call, x: Any, shape: list[int], weight: Any, bias: Any, *rest: Any) -> Any:
+    y = normalize(call.m, settle(call.m, x), prod(shape), rest[0], centre=True)
+    return _with_statistics(call, _affine(call.m, y, weight, bias))
+
+
+@recipe("rms_norm")
+def rms_norm(call: Call, x: Any, shape: list[int], weight: Any, eps: float | None) -> Fixed:
+    eps = torch.finfo(x.dtype).eps if eps is None else eps
+    y = normalize(call.m, settle(call.m, x), prod(shape), eps, centre=False)
+    return _affine(call.m, y, weight, None)
+
+
+@recipe("group_norm", "native_group_norm", "instance_norm")
+def group_norm(call: Call, x: Any, *_: Any) -> Any:
+    if call.name == "instance_norm" and not call.named("use_input_stats"):
+        return batch_norm(call, x)
+    m, groups = call.m, call.named("num_groups", call.named("group", x.shape[1]))
+    y = normalize(m, settle(m, x), prod(x.shape[1:]) // groups, call.named("eps"), centre=True)
+    y = _affine(m, y, call.named("weight"), call.named("bias"), _channels(x))
+    return _with_statistics(call, y)
+
+
+@recipe(*ops.BATCH_NORMS)
+def batch_norm(call: Call, x: Any, *_: Any) -> Any:
+    if call.named("training"):
+        raise UnsupportedError("the batch norm is in training mode; call eval() before exporting")
+    mean, variance = (reals_of(call.named(f"running_{name}")) for name in ("mean", "var"))
+    weight, bias = call.named("weight"), call.named("bias")
+    gain, offset = reals_of(1 if weight is None else weight), reals_of(0 if bias is None else bias)
+    if mean is None or variance is None or gain is None or offset is None:
+        return NotImplemented
+    gain = gain * (variance + call.named("eps")).rsqrt()
+    y = _affine(call.m, settle(call.m, x), gain, offset - mean * gain, _channels(x))
+    return _with_statistics(call, y)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tosagen.conversion.equivalents import emit_equivalent
 from tosagen.conversion.unsigned import SIGNED, unsigned_arguments
-from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import Operator, Tensor, TosaGraph
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError, UnsupportedError
@@ -107,7 +107,8 @@ class _Converter:
 def _check_source(tensor: Tensor, graph: TosaGraph) -> None:
     """Check a constant or an input, which may reach an output without meeting any operator."""
     schema = load_schema(graph.spec.wire)
-    if tensor.dtype not in schema.enums["DType"].values:
+    stored = BLOCK_SCALED[tensor.dtype].scale if tensor.dtype in BLOCK_SCALED else tensor.dtype
+    if stored not in schema.enums["DType"].values:
         raise UnsupportedError(f"a TOSA {schema.name} file has no type {tensor.dtype}")
     if tensor.data is not None and tensor.dtype != DType.SHAPE:
         graph.emit(

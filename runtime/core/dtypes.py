@@ -1,7 +1,8 @@
 """How TOSA's element types are held in NumPy."""
 
+import re
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -31,6 +32,27 @@ NUMPY_TYPES: dict[DType, np.dtype[Any]] = {
     DType.FP6E3M2: np.dtype(ml_dtypes.float6_e3m2fn),
     DType.FP4E2M1: np.dtype(ml_dtypes.float4_e2m1fn),
     DType.MXINT8: np.dtype(np.int8),
+}
+
+
+class BlockScaled(NamedTuple):
+    """A type in which each run of `block` values on the last axis shares one scale."""
+
+    block: int
+    scale: DType
+    value: DType
+
+
+BLOCK_SCALED: dict[DType, BlockScaled] = {
+    dtype: BlockScaled(int(parts[1]), DType[parts[2]], DType[parts[3]])
+    for dtype in DType
+    if (parts := re.fullmatch(r"BS(\d+)_(\w+)_(\w+)", dtype))
+}
+# Each element carries its block's scale, so that the array has the tensor's shape.
+NUMPY_TYPES |= {
+    dtype: np.dtype([("value", NUMPY_TYPES[parts.value]), ("scale", NUMPY_TYPES[parts.scale])])
+    for dtype, parts in BLOCK_SCALED.items()
+    if parts.value in NUMPY_TYPES and parts.scale in NUMPY_TYPES
 }
 
 INTEGER_RANGES: dict[DType, tuple[int, int]] = {
@@ -63,6 +85,8 @@ def as_array(values: Any, dtype: DType, shape: tuple[int, ...]) -> npt.NDArray[A
         if array.dtype.kind == "f" and (array != np.trunc(array)).any():
             raise TosagenError(f"a constant of type {dtype} has a fractional value")
     if array.dtype != storage:
+        if storage.names or array.dtype.names:
+            raise TosagenError(f"values of type {array.dtype} cannot be stored as {dtype}")
         with np.errstate(over="ignore"):
             array = array.astype(storage)
     if array.shape == shape:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import Array, Tensor
-from tosagen.errors import TosagenError
+from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.reference.executable import execute
 from tosagen.reference.variables import expose_variables
 from tosagen.wire.header import widest_specification
@@ -23,6 +23,12 @@ class ReferenceModel:
     def __init__(self, flatbuffer: bytes) -> None:
         graph = read(flatbuffer)
         self._inputs, self._outputs = list(graph.inputs), list(graph.outputs)
+        for port in self._inputs + self._outputs:
+            if port.dtype in BLOCK_SCALED:
+                raise UnsupportedError(
+                    f"cannot run a graph whose port {port.name!r} is of the block-scaled type "
+                    f"{port.dtype}: CAST it inside the graph"
+                )
         if load_schema(graph.spec.wire).legacy:
             from tosagen.conversion.graphs import convert_graph
 

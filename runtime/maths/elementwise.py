@@ -72,8 +72,8 @@ class Elementwise(Movement):
     ) -> Array:
         """Apply a TOSA operator to operands brought to `dtype` (by default the promoted type)."""
         dtype = dtype or promote(operands)
-        if dtype == torch.bool:
-            op = _ON_BOOLS.get(op, op)
+        if dtype == torch.bool and op in _ON_BOOLS:
+            op, attributes = _ON_BOOLS[op], {}
         elif op in ("FLOOR", "CEIL") and not dtype.is_floating_point:
             return self.cast(operands[0], dtype)
         elif op == "MUL" and any(_out_of_range(operand, dtype) for operand in operands):

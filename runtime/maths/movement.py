@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from math import prod
 
 import torch
@@ -49,7 +50,14 @@ class Movement(Casts):
                 parts = zip(*(self.to_carriers(v, halves) for v in values), strict=True)
                 return self.from_carriers(tuple(emit(*part) for part in parts), dtype)
         moved = self.convert(emit(*(self.convert(v.tensor, via) for v in values)), storage)
-        return Value(moved, dtype, moved.shape, small)
+        result = Value(moved, dtype, moved.shape, small)
+        if any(value.refine for value in values):
+            result.refine = cache(
+                lambda: self.reshape(
+                    self.carry(op, [self.exact(value) for value in values], emit), result.shape
+                )
+            )
+        return result
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         if not isinstance(x, Value):
@@ -62,7 +70,10 @@ class Movement(Casts):
         stored = self.stored_shape(shape)
         if stored != x.tensor.shape:
             x = self.carry("RESHAPE", [x], lambda t: self.builder.reshape(t, shape=stored))
-        return Value(x.tensor, x.dtype, shape, x.small, x.carriers)
+        reshaped = Value(x.tensor, x.dtype, shape, x.small, x.carriers)
+        if refine := x.refine:
+            reshaped.refine = cache(lambda: self.reshape(refine(), shape))
+        return reshaped
 
     def unsqueeze(self, x: Array, dim: int) -> Array:
         dim = axis(dim, x.ndim + 1)
@@ -217,13 +228,17 @@ class Movement(Casts):
         """TOSA's GATHER: [N, K, C] values at [N, W] indices, all in range, give [N, W, C]."""
         if not isinstance(values, Value) and not isinstance(indices, Value):
             return values.take_along_dim(indices.long().unsqueeze(-1), 1)
-        at = self.tensor(self.cast(indices, torch.int32))
+        at = self._indices_for(values, indices)
         return self.carry("GATHER", [values], lambda t: self.builder.gather(t, at))
 
     def scatter(self, values: Array, indices: Array, updates: Array) -> Array:
         """TOSA's SCATTER: [N, W, C] updates go to distinct [N, W] indices of [N, K, C] values."""
-        at = self.tensor(self.cast(indices, torch.int32))
+        at = self._indices_for(values, indices)
         return self.carry("SCATTER", [values, updates], lambda t, u: self.builder.scatter(t, at, u))
+
+    def _indices_for(self, values: Array, indices: Array) -> Tensor:
+        narrow = self.storage(values.dtype) != DType.INT64
+        return self.tensor(self.cast(indices, torch.int32 if narrow else torch.int64))
 
     @staticmethod
     def as_index(x: Array) -> Array:

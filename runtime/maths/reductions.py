@@ -65,9 +65,10 @@ class Reductions(Floats):
         if not x.ndim or x.shape[dim] == 1:
             return self.full(shape, 0)
         size = x.shape[dim]
-        if x.dtype.is_floating_point and not self.supports("ARGMAX", input=x.tensor.dtype):
+        direct = self.supports("ARGMAX", input=x.tensor.dtype, output=DType.INT32)
+        if not direct and x.dtype.is_floating_point:
             x = self.widen(x)
-        elif not self.supports("ARGMAX", input=x.tensor.dtype):
+        elif not direct:
             if x.dtype != torch.bool:
                 x = self.eq(x, self.amax(x, dim, True))
             narrow = self.supports("ARGMAX", input=DType.INT8)

@@ -1,6 +1,7 @@
 """Lowerings of the operators that shape, index, reduce and compute on tensors."""
 
 from tosagen.lowerings.tensor import (
+    bags,
     bessel,
     casts,
     complex_numbers,
@@ -11,6 +12,7 @@ from tosagen.lowerings.tensor import (
     fourier,
     gamma,
     gather,
+    gradients,
     joins,
     logarithms,
     padding,
@@ -29,6 +31,7 @@ from tosagen.lowerings.tensor import (
 )
 
 __all__ = [
+    "bags",
     "bessel",
     "casts",
     "complex_numbers",
@@ -39,6 +42,7 @@ __all__ = [
     "fourier",
     "gamma",
     "gather",
+    "gradients",
     "joins",
     "logarithms",
     "padding",

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from tosagen.errors import UnsupportedError
 from tosagen.lowerings.tensor.powers import hypot
 from tosagen.lowerings.tensor.trigonometry import atan2, cos, sin
 from tosagen.maths import Array, Maths
@@ -21,6 +22,7 @@ _PARTWISE = {
     *("flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "t", "expand"),
     *("slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind", "cat", "stack"),
     *("flip", "roll", "repeat", "index", "index_select", "gather", "neg", "sum", "mean"),
+    *("cumsum", "diagonal", "unfold", "tril", "triu", "view_copy", "slice_copy", "select_copy"),
 }
 
 
@@ -52,10 +54,8 @@ def complex_lowering(*names: str) -> Callable[[Function], Function]:
 
 
 def lower_complex(m: Maths, target: Any, args: list[Any]) -> Any:
-    """Lower a call that takes or gives complex tensors, or return NotImplemented."""
+    """Lower a call that takes or gives complex tensors, or return NotImplemented to decompose it."""
     name = target.overloadpacket.__name__
-    if target.namespace != "aten":
-        return NotImplemented
     if name in _PARTWISE and not any(isinstance(argument, torch.dtype) for argument in args):
         first, *rest = args
         listed = isinstance(first, list | tuple)
@@ -63,7 +63,13 @@ def lower_complex(m: Maths, target: Any, args: list[Any]) -> Any:
         sides = [pair.real for pair in pairs], [pair.imag for pair in pairs]
         real, imag = (m.call(target, side if listed else side[0], *rest) for side in sides)
         return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
-    result = _LOWERINGS[name](m, *args) if name in _LOWERINGS else NotImplemented
+    if name not in _LOWERINGS or target.namespace != "aten":
+        if target._can_decompose():
+            return NotImplemented
+        raise UnsupportedError(
+            f"{target} has no lowering for complex tensors; apply it to .real and .imag"
+        )
+    result = _LOWERINGS[name](m, *args)
     if not isinstance(result, Complex):
         return result
     shape, dtype = m.result.shape, m.result.dtype.to_real()
@@ -176,6 +182,11 @@ def add(m: Maths, x: Any, y: Any, alpha: complex) -> Complex:
 @complex_lowering("sub")
 def sub(m: Maths, x: Any, y: Any, alpha: complex) -> Complex:
     return add(m, x, y, -alpha)
+
+
+@complex_lowering("rsub")
+def rsub(m: Maths, x: Any, y: Any, alpha: complex) -> Complex:
+    return add(m, y, x, -alpha)
 
 
 def _product(m: Maths, x: Any, y: Any, multiply: Callable[[Array, Array], Array]) -> Complex:

@@ -28,9 +28,10 @@ def take(m: Maths, x: Array, dim: int, index: Array) -> Array:
     dim = axis(dim, x.ndim)
     before, after = x.shape[:dim], x.shape[dim + 1 :]
     shape, size, batches = (*before, *index.shape, *after), x.shape[dim], prod(before)
+    index = bounded(m, index, size)
     if run := as_progression(index):
         return m.reshape(m.strided(x, dim, run.start, len(run), run.step), shape)
-    index, x = m.reshape(bounded(m, index, size), (1, -1)), m.reshape(x, (batches, size, -1))
+    index, x = m.reshape(index, (1, -1)), m.reshape(x, (batches, size, -1))
     count = index.shape[1]
     if batches == 1 or batches * count <= _MOST_REPEATED_INDICES:
         return m.reshape(m.gather(x, m.expand(index, (batches, count))), shape)
@@ -87,3 +88,9 @@ def one_hot(m: Maths, index: Array, classes: int) -> Array:
     if classes < 0:
         raise UnsupportedError("the number of classes depends on the data; give num_classes")
     return m.eq(m.unsqueeze(bounded(m, index, classes), -1), torch.arange(classes).int())
+
+
+@lowering("aten.masked_select.default")
+def masked_select(m: Maths, x: Array, mask: Array) -> Array:
+    shape = broadcast_shape(tuple(x.shape), tuple(mask.shape))
+    return index_(m, m.reshape(m.expand(x, shape), [-1]), [m.reshape(m.expand(mask, shape), [-1])])

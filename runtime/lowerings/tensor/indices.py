@@ -15,7 +15,9 @@ MASK_TYPES = (torch.bool, torch.uint8)
 
 
 def bounded(m: Maths, index: Array, size: int) -> Array:
-    """`index` in int32, given that it lies within `size` of zero."""
+    """`index` in int32, given that it lies within `size` of zero. A constant is checked."""
+    if not isinstance(index, Value) and (index.min() < 0 or index.max() >= size):
+        raise TosagenError(f"a constant index is out of range for a dimension of size {size}")
     index = m.cast(index, torch.int32)
     return m.as_index(index) if size <= EXACT_IN_FP32 else index
 
@@ -23,9 +25,7 @@ def bounded(m: Maths, index: Array, size: int) -> Array:
 def from_front(m: Maths, index: Array, size: int) -> Array:
     """Resolve indices that count from the end."""
     if not isinstance(index, Value):
-        if index.min() < -size or index.max() >= size:
-            raise TosagenError(f"a constant index is out of range for a dimension of size {size}")
-        return (index % size).int()
+        return bounded(m, index.long() + size * (index < 0), size)
     index = bounded(m, index, size)
     return bounded(
         m, m.where(m.lt(index, 0), bounded(m, m.add(index, size), 2 * size), index), size

@@ -71,7 +71,11 @@ def cosh(m: Maths, x: Array) -> Array:
 
 @lowering("aten.sinh.default")
 def sinh(m: Maths, x: Array) -> Array:
-    return m.mul(m.tanh(*m.floating(x)), cosh(m, x))
+    (x,) = m.floating(x)
+    half = _half_exp(m, m.abs(x))
+    series = m.mul(x, m.polynomial(m.mul(x, x), [1, 1 / 6, 1 / 120, 1 / 5040]))
+    far = m.negate_where(m.lt(x, 0), m.sub(half, m.div(0.25, half)))
+    return m.where(m.lt(m.abs(x), 0.5), series, far)
 
 
 def _log_of_sum(m: Maths, x: Array, excess: Array) -> Array:
@@ -98,3 +102,16 @@ def acosh(m: Maths, x: Array) -> Array:
 def atanh(m: Maths, x: Array) -> Array:
     (x,) = m.floating(x)
     return m.mul(m.sub(m.log1p(x), m.log1p(m.neg(x))), 0.5)
+
+
+@lowering("aten.frexp.Tensor")
+def frexp(m: Maths, x: Array) -> tuple[Array, Array]:
+    (x,) = m.floating(x)
+    estimate = m.round(m.mul(m.log(m.abs(x)), 1 / log(2)))
+    regular = m.isfinite(estimate)
+    exponent = m.where(regular, estimate, 0)
+    # In two steps, since the power itself may not fit in float32.
+    half = m.floor(m.mul(exponent, 0.5))
+    scaled = m.mul(m.mul(x, power(m, 0.5, half)), power(m, 0.5, m.sub(exponent, half)))
+    over = m.logical_and(regular, m.ge(m.abs(scaled), 1))
+    return m.where(over, m.mul(scaled, 0.5), scaled), m.add(exponent, over)

@@ -78,7 +78,7 @@ def _integer_power(m: Maths, x: Array, y: Array) -> Array:
     y = m.cast(y, torch.promote_types(y.dtype, torch.int32))
     rest = m.as_index(m.abs(m.add(fmod(m, y, cycle), m.where(m.ge(y, cycle), cycle, 0))))
     result: Array = m.constant(1, x.dtype)
-    factor = x
+    factor: Array = m.value(x)
     for _ in range(_EXPONENT_BITS):
         half = m.elementwise("INTDIV", [rest, 2])
         odd = m.cast(m.sub(rest, m.mul(half, 2)), x.dtype)

@@ -156,7 +156,7 @@ def _put_under_mask(
 
 def _turns(m: Maths, mask: Array, count: int) -> Array:
     """Number the true elements of a flat mask from 0. The others get any number below `count`."""
-    seen = bounded(m, cumsum(m, mask, 0, torch.int32), mask.numel())
+    seen = bounded(m, cumsum(m, mask, 0, torch.int32), mask.numel() + 1)
     return m.sub(m.clamp(seen, 1, count), 1)
 
 

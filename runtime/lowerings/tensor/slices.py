@@ -7,6 +7,8 @@ import torch
 
 from tosagen.errors import UnsupportedError
 from tosagen.lowerings.base import lowering
+from tosagen.lowerings.tensor.gather import take
+from tosagen.lowerings.tensor.indices import from_front
 from tosagen.lowerings.tensor.placement import place
 from tosagen.maths import Array, Maths, Value
 
@@ -24,13 +26,31 @@ def slice_(m: Maths, x: Array, dim: int, start: int | None, end: int | None, ste
 @lowering("aten.narrow.default", "aten.narrow_copy.default", "aten.narrow.Tensor")
 def narrow(m: Maths, x: Array, dim: int, start: int | Array, length: int) -> Array:
     if isinstance(start, Value):
-        raise UnsupportedError("the start is computed at run time; use index_select instead")
+        return take(
+            m, x, dim, m.add(from_front(m, start, x.shape[dim]), torch.arange(length).int())
+        )
     return m.narrow(x, dim, int(start) % x.shape[dim], length)
 
 
 @lowering("aten.select.int", "aten.select_copy.int")
-def select(m: Maths, x: Array, dim: int, index: int) -> Array:
+def select(m: Maths, x: Array, dim: int, index: int | Value) -> Array:
+    if isinstance(index, Value):
+        return take(m, x, dim, from_front(m, index, x.shape[dim]))
     return m.select(x, dim, index)
+
+
+@lowering("aten.item.default", "aten._local_scalar_dense.default")
+def item(m: Maths, x: Array) -> Array:
+    """Export turns `x[i]`, for a rank-0 tensor `i`, into `select(x, 0, i.item())`."""
+    aten, node = torch.ops.aten, m.node
+    users = [user for user in node.users if isinstance(user.meta.get("val"), torch.Tensor)]
+    slicers = (aten.select.int, aten.select_copy.int, aten.narrow.default)
+    if not users or any(user.target not in slicers or node in user.args[3:] for user in users):
+        raise UnsupportedError(
+            "a Python number depends on the values in a tensor, and TOSA needs static shapes;"
+            " keep it as a tensor, and use torch.where or index_select"
+        )
+    return m.reshape(x, ())
 
 
 @lowering("aten.unbind.int", "aten.unbind_copy.int")

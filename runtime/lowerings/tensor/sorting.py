@@ -113,3 +113,32 @@ def searchsorted(
 @lowering("aten.bucketize.Tensor", "aten.bucketize.Scalar")
 def bucketize(m: Maths, x: Operand, bounds: Array, out_int32: bool, right: bool) -> Array:
     return searchsorted(m, bounds, x, out_int32, right)
+
+
+def _quantile(
+    m: Maths, x: Array, q: Operand, dim: int | None, interpolation: str, ignore_nan: bool
+) -> Array:
+    rows = m.reshape(x, (1, -1)) if dim is None else as_rows(m, x, dim)
+    length, ordered = rows.shape[1], sort_rows(m, rows, False)[0]
+    numbers = m.cast(m.count(m.logical_not(m.isnan(rows)), 1, True), x.dtype)
+    place = m.mul(m.reshape(m.cast(q, x.dtype), (1, -1)), m.clamp(m.sub(numbers, 1), 0))
+    if not ignore_nan:
+        place = m.where(m.lt(numbers, length), length - 1, place)
+    rounding = {"lower": m.floor, "higher": m.ceil, "nearest": m.round}
+    if interpolation in rounding:
+        found = gather(m, ordered, 1, rounding[interpolation](place))
+    else:
+        below, above = (gather(m, ordered, 1, whole(place)) for whole in (m.floor, m.ceil))
+        weight = 0.5 if interpolation == "midpoint" else m.sub(place, m.floor(place))
+        found = m.call(torch.ops.aten.lerp.Tensor, below, above, m.cast(weight, x.dtype))
+    return m.reshape(m.permute(found, (1, 0)), m.result.shape)
+
+
+@lowering("aten.quantile.default", "aten.quantile.scalar")
+def quantile(m: Maths, x: Array, q: Operand, dim: int | None, keepdim: bool, how: str) -> Array:
+    return _quantile(m, x, q, dim, how, ignore_nan=False)
+
+
+@lowering("aten.nanquantile.default", "aten.nanquantile.scalar")
+def nanquantile(m: Maths, x: Array, q: Operand, dim: int | None, keepdim: bool, how: str) -> Array:
+    return _quantile(m, x, q, dim, how, ignore_nan=True)

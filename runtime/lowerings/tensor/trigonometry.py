@@ -85,3 +85,9 @@ def asin(m: Maths, x: Array) -> Array:
 def acos(m: Maths, x: Array) -> Array:
     (x,) = m.floating(x)
     return m.mul(atan(m, m.mul(m.sqrt(m.sub(1, x)), m.rsqrt(m.add(1, x)))), 2)
+
+
+@lowering("aten.angle.default")
+def angle(m: Maths, x: Array) -> Array:
+    (x,) = m.floating(x)
+    return m.where(m.lt(x, 0), pi, m.where(m.isnan(x), x, 0))

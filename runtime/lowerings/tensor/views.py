@@ -110,3 +110,13 @@ def expand(m: Maths, x: Array, shape: Sequence[int], implicit: bool = False) -> 
 @lowering("aten.expand_as.default")
 def expand_as(m: Maths, x: Array, other: Array) -> Array:
     return m.expand(x, other.shape)
+
+
+@lowering("aten.sym_size.int")
+def size(m: Maths, x: Array, dim: int) -> int:
+    return x.shape[dim]
+
+
+@lowering("aten.sym_numel.default")
+def numel(m: Maths, x: Array) -> int:
+    return x.numel()

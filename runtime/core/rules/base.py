@@ -30,7 +30,9 @@ class Call:
 
 
 Rule = Callable[[Call], Sequence[Shape] | None]
-"""Raises `call.error(...)`, or gives each output's shape; None if only the caller knows them."""
+"""Raises `call.error(...)`, or gives each output's shape.
+
+None leaves the shapes to the specification's argument table or, failing that, to the caller."""
 
 RULES: dict[str, Rule] = {}
 

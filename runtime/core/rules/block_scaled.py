@@ -7,8 +7,8 @@ from tosagen.core.rules.base import Call, rule
 from tosagen.core.rules.convolution import convolve
 from tosagen.core.rules.gather import gathered
 from tosagen.core.rules.layout import reshaped
-from tosagen.core.rules.matmul import product_with_transpose
-from tosagen.core.rules.operands import at_least, check_blocks, check_equal
+from tosagen.core.rules.matmul import check_batches
+from tosagen.core.rules.operands import at_least, check_blocks
 
 
 def _block_size(call: Call) -> int:
@@ -43,7 +43,8 @@ def _listed(call: Call, name: str) -> Shape:
     tensors: Sequence[Tensor] = call.arguments[name]
     if len(tensors) not in (1, 2):
         raise call.error(f"{name} has {len(tensors)} tensors, and needs 1 or 2")
-    check_equal(call, f"the lengths of {name} and output", len(tensors), len(call.outputs))
+    if len(call.outputs) != len(tensors):
+        raise call.error(f"output has {len(call.outputs)} tensors, and needs {len(tensors)}")
     if len(tensors) == 2:
         _check_scales(call, name, *tensors)
     elif _block_size(call) != 1:
@@ -71,13 +72,12 @@ def cast_to(call: Call) -> list[Shape]:
 @rule("CONV2D_BLOCK_SCALED")
 def convolution(call: Call) -> list[Shape] | None:
     shape, weight = _pair(call, "input"), _pair(call, "weight")
-    check_equal(call, "the channels of input and weight", shape[3], weight[3])
     return convolve(call, shape, weight[1:3], weight[0])
 
 
 @rule("MATMUL_T_BLOCK_SCALED")
-def matmul(call: Call) -> list[Shape]:
-    return product_with_transpose(call, _pair(call, "A"), _pair(call, "B"))
+def matmul(call: Call) -> None:
+    check_batches(call, _pair(call, "A")[0], _pair(call, "B")[0])
 
 
 @rule("RESHAPE_BLOCK_SCALED")
@@ -90,4 +90,7 @@ def row_gather(call: Call) -> list[Shape] | None:
     shape, row_count = _listed(call, "values"), at_least(call, "row_count", 1, 1)
     if len(shape) != 3:
         raise call.error(f"values has shape {list(shape)}, and needs rank 3")
+    batch = call.arguments["indices"].shape[0]
+    if batch != shape[0]:
+        raise call.error(f"indices has a batch of {batch}, and needs {shape[0]}")
     return _listed_output(call, None if row_count is None else gathered(call, shape, row_count[0]))

@@ -31,10 +31,6 @@ def _check_condition(call: Call, name: str, tensors: Sequence[Tensor]) -> None:
 
 
 def _outputs(call: Call) -> list[Tensor]:
-    """Check the nesting, and give the declared outputs."""
-    limit = call.graph.spec.level.get("MAX_NESTING")
-    if limit is not None and call.graph.depth >= limit:
-        raise call.error(f"subgraphs nest {call.graph.depth + 1} deep, and MAX_NESTING is {limit}")
     return [tensor for tensor in call.outputs if tensor is not None]
 
 

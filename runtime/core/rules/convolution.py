@@ -2,13 +2,7 @@
 
 from tosagen.core.graph import Shape
 from tosagen.core.rules.base import Call, rule
-from tosagen.core.rules.operands import (
-    at_least,
-    check_equal,
-    check_zero_point,
-    integers,
-    shape_of,
-)
+from tosagen.core.rules.operands import at_least, check_zero_point, integers, shape_of
 from tosagen.core.rules.windows import slide
 
 
@@ -24,13 +18,11 @@ def convolve(call: Call, shape: Shape, kernel: Shape, channels: int) -> list[Sha
     return [(shape[0], *slide(call, shape[1:-1], window, pad, stride), channels)]
 
 
-def _operands(call: Call, weight_channel_axis: int) -> tuple[Shape, Shape]:
-    """Check the zero points and the channels, and give the input's and the weight's shapes."""
+def _operands(call: Call) -> tuple[Shape, Shape]:
+    """Check the zero points, and give the input's and the weight's shapes."""
     check_zero_point(call, "input_zp", call.arguments["input"].dtype)
     check_zero_point(call, "weight_zp", call.arguments["weight"].dtype)
-    shape, weight = shape_of(call, "input"), shape_of(call, "weight")
-    check_equal(call, "the channels of input and weight", shape[-1], weight[weight_channel_axis])
-    return shape, weight
+    return shape_of(call, "input"), shape_of(call, "weight")
 
 
 def _check_bias(call: Call, channels: int) -> None:
@@ -41,19 +33,19 @@ def _check_bias(call: Call, channels: int) -> None:
 
 @rule("CONV2D", "CONV3D")
 def convolution(call: Call) -> list[Shape] | None:
-    shape, weight = _operands(call, -1)
+    shape, weight = _operands(call)
     return convolve(call, shape, weight[1:-1], weight[0])
 
 
 @rule("DEPTHWISE_CONV2D")
 def depthwise(call: Call) -> list[Shape] | None:
-    shape, weight = _operands(call, 2)
+    shape, weight = _operands(call)
     return convolve(call, shape, weight[:2], weight[2] * weight[3])
 
 
 @rule("TRANSPOSE_CONV2D")
 def transposed(call: Call) -> list[Shape] | None:
-    shape, weight = _operands(call, -1)
+    shape, weight = _operands(call)
     _check_bias(call, weight[0])
     pad, stride = integers(call, "out_pad", 4), at_least(call, "stride", 2, 1)
     if pad is None or stride is None:
@@ -65,16 +57,14 @@ def transposed(call: Call) -> list[Shape] | None:
     width = (shape[2] - 1) * stride[1] + pad[2] + pad[3] + kernel[1]
     if height < 1 or width < 1:
         raise call.error(f"out_pad {list(pad)} leaves an output of {height} by {width}")
-    result = (shape[0], height, width, weight[0])
-    if call.arguments.get("out_shape") is not None:
-        check_equal(call, "out_shape and the output's shape", integers(call, "out_shape"), result)
-    return [result]
+    return [(shape[0], height, width, weight[0])]
 
 
 @rule("FULLY_CONNECTED")
 def fully_connected(call: Call) -> list[Shape]:
-    shape, weight = _operands(call, -1)
+    shape, weight = _operands(call)
     # The specification lets the bias broadcast here, but Arm's reference model does not.
     (length,) = call.arguments["bias"].shape
-    check_equal(call, "the lengths of bias and weight", length, weight[0])
+    if length != weight[0]:
+        raise call.error(f"bias has {length} values, and needs {weight[0]}")
     return [(shape[0], weight[0])]

@@ -7,8 +7,11 @@ import numpy as np
 from tosagen.core.graph import Shape
 from tosagen.core.rules.base import Call, rule
 from tosagen.core.rules.operands import (
+    block_length,
+    check_blocks,
     check_range,
     check_zero_point,
+    declared_shape,
     integers,
     numbers,
     shape_of,
@@ -101,6 +104,13 @@ def clamp(call: Call) -> list[Shape]:
     if high < low:
         raise call.error(f"max_val {high} is below min_val {low}")
     return [call.arguments["input"].shape]
+
+
+@rule("CONST")
+def constant(call: Call) -> None:
+    shape = declared_shape(call)
+    if shape is not None:
+        check_blocks(call, "the output", shape, block_length(call.types["out_t"]))
 
 
 @rule("IDENTITY")

@@ -4,13 +4,12 @@ import numpy as np
 
 from tosagen.core.graph import Shape
 from tosagen.core.rules.base import Call, rule
-from tosagen.core.rules.operands import at_least, check_equal, check_range, shape_of
+from tosagen.core.rules.operands import at_least, check_range, shape_of
 
 
 def gathered(call: Call, values: Shape, row_count: int) -> Shape:
     """Give the shape of `row_count` rows of `values` for each index."""
     batch, width = call.arguments["indices"].shape
-    check_equal(call, "the batches of the values and the indices", values[0], batch)
     if row_count > values[1]:
         raise call.error(f"row_count is {row_count}, and the values have {values[1]} rows")
     check_range(call, "indices", 0, values[1] - row_count)
@@ -30,12 +29,10 @@ def row_gather(call: Call) -> list[Shape] | None:
 
 @rule("SCATTER")
 def scatter(call: Call) -> list[Shape]:
-    shape, update = call.arguments["values_in"].shape, call.arguments["input"].shape
-    expected = gathered(call, shape, 1)
-    if update != expected:
-        raise call.error(f"input has shape {list(update)}, and needs {list(expected)}")
-    if update[1] > shape[1]:
-        raise call.error(f"{update[1]} indices into {shape[1]} rows must name some row twice")
+    shape = call.arguments["values_in"].shape
+    count = gathered(call, shape, 1)[1]
+    if count > shape[1]:
+        raise call.error(f"{count} indices into {shape[1]} rows must name some row twice")
     indices = call.arguments["indices"].data
     if indices is not None and not np.diff(np.sort(indices)).all():
         raise call.error("indices names a row twice")

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tosagen.core.dtypes import BLOCK_SCALED
 from tosagen.core.graph import Shape, Tensor
 from tosagen.core.rules.base import Call
 from tosagen.core.rules.shape_values import shape_value
+from tosagen.generated.enums import DType
 
 
 def numbers(value: Any) -> Sequence[Any] | None:
@@ -55,11 +57,6 @@ def axis_of(call: Call, shape: Shape) -> int:
     return axis
 
 
-def check_equal(call: Call, what: str, first: Any, second: Any) -> None:
-    if first != second:
-        raise call.error(f"{what} must be equal, and are {first} and {second}")
-
-
 def check_zero_point(call: Call, name: str, dtype: str) -> None:
     """Only 8-bit integers may have a zero point."""
     if dtype != "INT8":
@@ -77,9 +74,9 @@ def check_range(call: Call, name: str, low: int, high: int) -> None:
                 raise call.error(f"{name} holds {extreme}, which is outside {low} to {high}")
 
 
-def block_length(dtype: str) -> int:
-    """Count the values that share a scale: 32 in `BS32_FP8UE8M0_FP4E2M1`, 0 in a plain type."""
-    return int(dtype[2 : dtype.index("_")]) if dtype.startswith("BS") else 0
+def block_length(dtype: DType) -> int:
+    """Count the values that share a scale, or give 0 for a plain type."""
+    return BLOCK_SCALED[dtype].block if dtype in BLOCK_SCALED else 0
 
 
 def check_blocks(call: Call, name: str, shape: Shape, block: int) -> None:
@@ -94,7 +91,7 @@ def check_blocks(call: Call, name: str, shape: Shape, block: int) -> None:
 def shape_of(call: Call, name: str) -> Shape:
     """Give the shape of a tensor operand that may be of a block-scaled type."""
     tensor: Tensor = call.arguments[name]
-    if tensor.dtype.startswith("BS"):
+    if tensor.dtype in BLOCK_SCALED:
         check_blocks(call, name, tensor.shape, block_length(tensor.dtype))
     return tensor.shape
 

@@ -45,8 +45,8 @@ class Program:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self._compare_layers = compare_layers
-        self._initial_state = tuple(value.detach().clone() for value in state)
-        self._state = self._initial_state
+        self.initial_state = tuple(value.detach().clone() for value in state)
+        self._state = self.initial_state
         self._model: ReferenceModel | None = None
 
     def __repr__(self) -> str:
@@ -98,6 +98,6 @@ class Program:
 
     def reset(self) -> None:
         """Return the state and the variables to their initial values."""
-        self._state = self._initial_state
+        self._state = self.initial_state
         if self._model:
             self._model.reset()

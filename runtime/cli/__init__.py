@@ -7,9 +7,12 @@ from typing import Any
 
 import click
 
+from tosagen.cli.check import check
 from tosagen.cli.convert import convert
 from tosagen.cli.diff import diff
 from tosagen.cli.generate import generate
+from tosagen.cli.lower import lower
+from tosagen.cli.ops import ops
 from tosagen.errors import TosagenError
 
 
@@ -29,13 +32,15 @@ def main() -> None:
 
     \b
     Examples:
-      tosagen diff 1.0 1.1         What changed between two versions
-      tosagen generate tosa.xml    Import a new specification and regenerate
+      tosagen lower model.pt2 --spec TOSA-1.0+FP -o model.tosa --verify
+      tosagen check model.pt2 --spec TOSA-1.0+INT
+      tosagen ops conv2d --spec TOSA-1.0+INT
+      tosagen diff 1.0 1.1
+      tosagen generate tosa.xml
 
     Exits with 0 for success, 1 for a finding or a refusal, and 2 for wrong usage.
     """
 
 
-main.add_command(convert)
-main.add_command(diff)
-main.add_command(generate)
+for command in (check, convert, diff, generate, lower, ops):
+    main.add_command(command)

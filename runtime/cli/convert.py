@@ -2,10 +2,12 @@
 
 import click
 
+from tosagen.cli.options import spec_option
+
 
 @click.command(short_help="Check a .tosa file and write it for another version.")
 @click.argument("source", metavar="IN.tosa")
-@click.option("--spec", required=True, metavar="SPEC", help="The target, such as TOSA-1.0+INT.")
+@spec_option
 @click.option("-o", "--output", required=True, metavar="OUT.tosa", help="The file to write.")
 def convert(source: str, spec: str, output: str) -> None:
     """Check each operator of a TOSA file against SPEC, and write the file for that version.

@@ -11,6 +11,13 @@ from torch.fx import Graph, GraphModule, Node
 
 from tosagen.frontend.signatures import functional_twin, signature
 
+QUANTIZE_NAMESPACE = "quantized_decomposed"
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether the graph has Q/DQ nodes."""
+    return any(getattr(node.target, "namespace", "") == QUANTIZE_NAMESPACE for node in graph.nodes)
+
 
 def live_nodes(graph: Graph) -> list[Node]:
     """The nodes that an output or a side effect depends on, in order. Assertions are not."""

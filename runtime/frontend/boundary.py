@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from tosagen.errors import TosagenError, UnsupportedError
@@ -15,7 +15,7 @@ from tosagen.frontend.analysis import written_placeholders
 from tosagen.frontend.bridge import Scaling, quantize
 from tosagen.frontend.operands import is_dynamic
 from tosagen.frontend.state import Variable, can_be_variable
-from tosagen.frontend.stored import stored_tensors
+from tosagen.frontend.stored import stored_tensors, user_inputs
 from tosagen.frontend.walk import UNKNOWN, Walk
 from tosagen.maths import Quantized, Value
 from tosagen.maths.types import TORCH_TYPES
@@ -61,10 +61,9 @@ class Boundary:
         changed = written_placeholders(program.graph) | returned_state.keys()
 
         values: dict[str, Any] = dict(stored)
-        for spec in signature.input_specs:
-            if spec.kind == InputKind.USER_INPUT:
-                node = placeholders[spec.arg.name]
-                values[node.name] = self._guarded(node, self._user_input, node)
+        for name, example in user_inputs(program).items():
+            node = placeholders[name]
+            values[name] = self._guarded(node, self._user_input, node, example)
         if any(is_dynamic(node.meta.get("val")) for node in placeholders.values()):
             return
         for name, node in placeholders.items():
@@ -122,8 +121,7 @@ class Boundary:
         except TosagenError as error:
             return self.walk.fail(node, error)
 
-    def _user_input(self, node: Node) -> Any:
-        example = node.meta.get("val")
+    def _user_input(self, node: Node, example: Any) -> Any:
         if is_dynamic(example):
             raise TosagenError(
                 "the input has a dynamic shape, and TOSA files have static ones;"

@@ -27,7 +27,7 @@ class Decompositions:
     @contextmanager
     def expand(self, target: OpOverload[..., Any], args: Sequence[Any]) -> Iterator[GraphModule]:
         """Give a graph that computes the call from the tensors among its arguments."""
-        function = _decomposition(target)
+        function = decomposition_of(target)
         if function is None or target in self._open:
             raise UnsupportedError(
                 f"TOSA has no operator for {target}, and it has no lowering;"
@@ -43,7 +43,7 @@ class Decompositions:
             self._open.pop()
 
 
-def _decomposition(target: OpOverload[..., Any]) -> Callable[..., Any] | None:
+def decomposition_of(target: OpOverload[..., Any]) -> Callable[..., Any] | None:
     if target.namespace == "prims":
         return getattr(target, "impl_aten", None)
     if target._can_decompose():

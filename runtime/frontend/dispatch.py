@@ -11,6 +11,7 @@ import torch
 
 from tosagen.core.visitor import BuiltInVisitor, FunctionVisitor, NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.frontend.analysis import QUANTIZE_NAMESPACE
 from tosagen.frontend.decomposition import DATA_DEPENDENT, Decompositions
 from tosagen.frontend.folding import broadcasts_widely, filled, fold, is_filler
 from tosagen.frontend.operands import hollow, is_constant, is_dynamic, map_tensors, tensors_in
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
     Target = OpOverload[..., Any]
 
-QUANTIZE_NAMESPACE = "quantized_decomposed"
 # Their result's shape depends on the values of later arguments only, which may be constants.
 _SHAPED_BY_CONSTANTS = {"index", "masked_select", "repeat_interleave"}
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 from torch.fx import Interpreter, Node
 
 from tosagen.core.debug import Origin, target_name
-from tosagen.frontend.stored import stored_tensors
+from tosagen.frontend.stored import stored_tensors, user_inputs
 from tosagen.maths import Quantized, Value
 
 if TYPE_CHECKING:
@@ -73,24 +72,24 @@ def compare(
     return [
         LayerError(
             **asdict(Origin.of(_layer(node))),
-            max_error=float(_difference(result, exact[node]).abs().max()),
-            sqnr_db=sqnr_db(result, exact[node]),
-            float_sqnr_db=sqnr_db(result, floats[node]) if quantized else None,
+            max_error=float(difference(result, exact[node]).abs().max()),
+            sqnr_db=_sqnr_db(result, exact[node]),
+            float_sqnr_db=_sqnr_db(result, floats[node]) if quantized else None,
         )
         for node, result in results.items()
     ]
 
 
-def sqnr_db(got: torch.Tensor, expected: torch.Tensor) -> float:
-    """The signal-to-noise ratio. Equal infinities and NaNs count as no error."""
-    noise = float(_difference(got, expected).norm())
+def _sqnr_db(got: torch.Tensor, expected: torch.Tensor) -> float:
+    noise = float(difference(got, expected).norm())
     signal = float(expected.double().nan_to_num(0.0, 0.0, 0.0).norm())
     if not noise:
         return inf
     return 20 * log10(signal / noise) if signal and noise < inf else -inf
 
 
-def _difference(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+def difference(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """`got - expected`, in which equal infinities and NaNs count as no error."""
     same = (got == expected) | (got.isnan() & expected.isnan())
     return (got.double() - expected.double()).nan_to_num(inf, inf, -inf).masked_fill(same, 0)
 
@@ -118,14 +117,11 @@ class _Recorder(Interpreter):
 
     @torch.no_grad()
     def record(self, tensors: Sequence[torch.Tensor]) -> dict[Node, torch.Tensor]:
-        stored, given = stored_tensors(self._program), iter(tensors)
-        placeholders = self.graph.find_nodes(op="placeholder")
-        inputs = []
-        for spec, node in zip(self._program.graph_signature.input_specs, placeholders, strict=True):
-            value = stored.get(node.name, node.meta.get("val"))
-            if spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor):
-                value = next(given)
-            inputs.append(value.clone() if isinstance(value, torch.Tensor) else value)
+        values, given = stored_tensors(self._program), iter(tensors)
+        for name, example in user_inputs(self._program).items():
+            values[name] = next(given) if torch.is_tensor(example) else example
+        ordered = (values.get(node.name) for node in self.graph.find_nodes(op="placeholder"))
+        inputs = [v.clone() if isinstance(v, torch.Tensor) else v for v in ordered]
         self.run(*inputs, enable_io_processing=False)
         return self._recorded
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby
+from typing import Any
 
 from torch.fx import Node
 
@@ -45,6 +46,10 @@ class Report:
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    def as_dict(self) -> dict[str, Any]:
+        """The report as JSON values."""
+        return {"ok": self.ok, **asdict(self)}
 
     def __iter__(self) -> Iterator[Problem]:
         return iter(self.problems)

@@ -1,4 +1,6 @@
-"""The tensors that a program carries with it."""
+"""What a program's placeholders stand for."""
+
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -7,6 +9,18 @@ from torch.export.graph_signature import InputKind
 from tosagen.errors import TosagenError
 
 _KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def user_inputs(program: ExportedProgram) -> dict[str, Any]:
+    """The flattened inputs by name: a traced example of each tensor, or a fixed Python value."""
+    traced = {
+        node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")
+    }
+    return {
+        spec.arg.name: getattr(spec.arg, "value", traced[spec.arg.name])
+        for spec in program.graph_signature.input_specs
+        if spec.kind == InputKind.USER_INPUT
+    }
 
 
 def stored_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:

@@ -16,10 +16,10 @@ from tosagen.core.debug import DebugHook, target_name
 from tosagen.core.graph import TosaGraph
 from tosagen.core.registry import get_node_visitors
 from tosagen.errors import TosagenError, UnsupportedError
-from tosagen.frontend.analysis import live_nodes, same_tensor, written_node
+from tosagen.frontend.analysis import is_quantized, live_nodes, same_tensor, written_node
 from tosagen.frontend.bridge import Bridge
 from tosagen.frontend.control_flow import lower_higher_order
-from tosagen.frontend.dispatch import QUANTIZE_NAMESPACE, Dispatcher, Session
+from tosagen.frontend.dispatch import Dispatcher, Session
 from tosagen.frontend.operands import is_constant, is_dynamic, map_tensors, tensors_in
 from tosagen.frontend.report import Problem
 from tosagen.frontend.signatures import signature
@@ -48,12 +48,8 @@ class Walk:
     def start(
         cls, program: ExportedProgram, graph: TosaGraph, debug_hook: DebugHook | None = None
     ) -> Walk:
-        quantized = any(
-            isinstance(node.target, OpOverload) and node.target.namespace == QUANTIZE_NAMESPACE
-            for node in program.graph.nodes
-        )
         visitors = get_node_visitors(program, graph.spec, debug_hook)
-        return cls(Session(program, visitors, quantized), graph)
+        return cls(Session(program, visitors, is_quantized(program.graph)), graph)
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """Lower a graph of the user's, and give its outputs. Failures are recorded."""

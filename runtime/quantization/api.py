@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torch.utils._pytree import tree_structure
 from tqdm.auto import tqdm
 
 from tosagen.core.specification import TosaSpecification
@@ -33,8 +34,8 @@ def quantize(
 ) -> ExportedProgram:
     """Give a copy of `exported` with Q/DQ nodes, which `lower` turns into integer operators.
 
-    Each item of `calibration` is one call's inputs: a tuple, a dict of keyword arguments, or a
-    lone tensor. The other arguments are `TosaQuantizer`'s.
+    Each item of `calibration` is one call's inputs: a tuple, a dict of keyword arguments, a pair
+    of both, or a lone tensor. The other arguments are `TosaQuantizer`'s.
     """
     if not isinstance(exported, ExportedProgram):
         raise TosagenError(
@@ -83,7 +84,7 @@ def _calibrate(model: GraphModule, calibration: Iterable[Any]) -> _Call:
     # The bar appears once calibration has taken a moment, and only on a terminal.
     samples = tqdm(calibration, "Calibrating", unit="sample", disable=None, leave=False)
     for index, sample in enumerate(samples):
-        args, kwargs = _as_call(sample)
+        args, kwargs = _as_call(sample, model._in_spec)
         try:
             model(*args, **kwargs)
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
@@ -96,7 +97,9 @@ def _calibrate(model: GraphModule, calibration: Iterable[Any]) -> _Call:
     return first
 
 
-def _as_call(sample: Any) -> _Call:
+def _as_call(sample: Any, signature: object) -> _Call:
+    if tree_structure(sample) == signature:
+        return sample[0], sample[1]
     if isinstance(sample, Mapping):
         return (), dict(sample)
     return (tuple(sample) if isinstance(sample, tuple | list) else (sample,)), {}

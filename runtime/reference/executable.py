@@ -4,6 +4,7 @@ Its Python binding would abort the interpreter on a bad graph, and cannot pass i
 values. The executable starts in a few milliseconds.
 """
 
+import io
 import json
 import os
 import re
@@ -31,26 +32,39 @@ def execute(
     flatbuffer: bytes, inputs: Sequence[tuple[Tensor, Array]], outputs: Sequence[Tensor]
 ) -> list[Array]:
     """Run a 1.x file, given its input tensors with their values, and its output tensors."""
-    output_files = [f"output{index}.npy" for index in range(len(outputs))]
-    input_files = [f"input{index}.npy" for index in range(len(inputs))]
-    description = {
-        "tosa_file": "graph.tosa",
-        "ifm_name": [tensor.name for tensor, _ in inputs],
-        "ifm_file": input_files,
-        "ofm_name": [tensor.name for tensor in outputs],
-        "ofm_file": output_files,
-    }
     try:
         with tempfile.TemporaryDirectory(prefix="tosagen-") as name:
             folder = Path(name)
-            (folder / "graph.tosa").write_bytes(flatbuffer)
-            (folder / "desc.json").write_text(json.dumps(description))
-            for file, (tensor, array) in zip(input_files, inputs, strict=True):
-                _save(folder / file, tensor, array)
+            for file, content in folder_contents(flatbuffer, inputs, outputs).items():
+                (folder / file).write_bytes(content)
+            output_files = _output_files(outputs)
             _call(folder, output_files)
             return [_load(folder / f, t) for f, t in zip(output_files, outputs, strict=True)]
     except OSError as error:
         raise TosagenError(f"cannot run the reference model: {error}") from None
+
+
+def folder_contents(
+    flatbuffer: bytes, inputs: Sequence[tuple[Tensor, Array]], outputs: Sequence[Tensor]
+) -> dict[str, bytes]:
+    """The files, by name, of a test that the executable runs as it is."""
+    arrays = {f"input{index}.npy": _npy(*pair) for index, pair in enumerate(inputs)}
+    description = {
+        "tosa_file": "graph.tosa",
+        "ifm_name": [tensor.name for tensor, _ in inputs],
+        "ifm_file": list(arrays),
+        "ofm_name": [tensor.name for tensor in outputs],
+        "ofm_file": _output_files(outputs),
+    }
+    return {
+        "graph.tosa": flatbuffer,
+        **arrays,
+        "desc.json": json.dumps(description, indent=2).encode(),
+    }
+
+
+def _output_files(outputs: Sequence[Tensor]) -> list[str]:
+    return [f"output{index}.npy" for index in range(len(outputs))]
 
 
 def _call(folder: Path, output_files: list[str]) -> None:
@@ -78,9 +92,10 @@ def _explain(status: int, log: str) -> str:
     return f"the reference model {heading}: " + "\n  ".join(reasons[:_MOST_LINES] or [str(ending)])
 
 
-def _save(path: Path, tensor: Tensor, array: Array) -> None:
-    array = np.asarray(array, order="C")
-    np.save(path, array.view(np.uint8) if tensor.dtype == DType.FP8E5M2 else array)
+def _npy(tensor: Tensor, array: Array) -> bytes:
+    array, content = np.asarray(array, order="C"), io.BytesIO()
+    np.save(content, array.view(np.uint8) if tensor.dtype == DType.FP8E5M2 else array)
+    return content.getvalue()
 
 
 def _load(path: Path, tensor: Tensor) -> Array:

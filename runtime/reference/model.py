@@ -17,6 +17,16 @@ from tosagen.wire.write import write
 _OLDEST_RUNNABLE = (1, 0)
 
 
+def runnable(flatbuffer: bytes) -> bytes:
+    """The file itself if tosa-tools reads its version, and else its conversion to one."""
+    from tosagen.conversion.graphs import convert_graph
+
+    graph = read(flatbuffer)
+    if not load_schema(graph.spec.wire).legacy:
+        return flatbuffer
+    return write(convert_graph(graph, widest_specification(_OLDEST_RUNNABLE)))
+
+
 class ReferenceModel:
     """One file, whose variables keep their values from run to run."""
 
@@ -30,9 +40,7 @@ class ReferenceModel:
                     f"{port.dtype}: CAST it inside the graph"
                 )
         if load_schema(graph.spec.wire).legacy:
-            from tosagen.conversion.graphs import convert_graph
-
-            flatbuffer = write(convert_graph(graph, widest_specification(_OLDEST_RUNNABLE)))
+            flatbuffer = runnable(flatbuffer)
             graph = read(flatbuffer)
         self._variables: list[Tensor] = []
         if graph.variables:

@@ -1,0 +1,111 @@
+"""What `tosagen ops` says about TOSA's own operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from tosagen.core.definition import OperatorDefinition
+from tosagen.core.parameters import Parameter
+from tosagen.core.specification import TosaSpecification
+from tosagen.core.type_rows import Row, lacking
+from tosagen.errors import TosagenError
+
+
+def overview(spec: TosaSpecification) -> dict[str, Any]:
+    definitions = sorted(spec.backend.definitions.items())
+    return {
+        "spec": str(spec),
+        "operators": [
+            {"name": name, "available": spec.supports(name), "note": _obstacle(spec, definition)}
+            for name, definition in definitions
+        ],
+    }
+
+
+def overview_text(facts: dict[str, Any]) -> str:
+    rows = [(each["name"], each["note"] or "") for each in facts["operators"]]
+    count = sum(each["available"] for each in facts["operators"])
+    return "\n".join([f"{facts['spec']} offers {count} of these operators:", *_columns(rows)])
+
+
+def describe(name: str, spec: TosaSpecification) -> dict[str, Any]:
+    definitions = spec.backend.definitions
+    wanted = name.removeprefix("tosa.").removesuffix(".default").upper()
+    if wanted not in definitions:
+        close = get_close_matches(wanted, definitions, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise TosagenError(
+            f"TOSA {spec.backend.facts.label} has no operator {name!r}.{hint}"
+            f" For a PyTorch operator, write aten.{name.lower()}."
+        )
+    definition = definitions[wanted]
+    return {
+        "name": wanted,
+        "spec": str(spec),
+        "available": spec.supports(wanted),
+        "note": _obstacle(spec, definition),
+        "arguments": [_argument(parameter) for parameter in definition.parameters],
+        "types": [
+            {
+                "types": dict(zip(definition.type_variables, row.types, strict=True)),
+                "available": row.is_in(spec),
+                "needs": _needs(spec, [row]),
+            }
+            for row in sorted(definition.rows, key=lambda row: not row.is_in(spec))
+        ],
+    }
+
+
+def as_text(facts: dict[str, Any]) -> str:
+    note = f" ({facts['note']})" if facts["note"] else ""
+    arguments = [
+        (each["category"], each["name"], each["kind"], each["type"] or "", _remarks(each))
+        for each in facts["arguments"]
+    ]
+    lines = [f"{facts['name']} in {facts['spec']}{note}", "", "Arguments:", *_columns(arguments)]
+    if facts["types"] and facts["types"][0]["types"]:
+        rows = [(*facts["types"][0]["types"], "")]
+        for row in facts["types"]:
+            needs = f"needs {' or '.join(row['needs'])}" if row["needs"] else ""
+            rows.append((*(str(value or "-") for value in row["types"].values()), needs))
+        lines += ["", "Types:", *_columns(rows)]
+    return "\n".join(lines)
+
+
+def _argument(parameter: Parameter) -> dict[str, Any]:
+    return {
+        "name": parameter.name,
+        "category": parameter.category,
+        "kind": parameter.kind,
+        "type": parameter.variable or parameter.dtype,
+        "constant": parameter.constant,
+        "default": parameter.default,
+        "values": list(parameter.members or ()),
+    }
+
+
+def _remarks(argument: dict[str, Any]) -> str:
+    remarks = [
+        "known at compile time" if argument["constant"] else "",
+        " | ".join(argument["values"]),
+        "" if argument["default"] is None else f"default {argument['default']}",
+    ]
+    return "; ".join(filter(None, remarks))
+
+
+def _needs(spec: TosaSpecification, rows: Sequence[Row]) -> list[str]:
+    if any(row.is_in(spec) for row in rows):
+        return []
+    return list(lacking(spec, "", (need for row in rows for need in row.needs)).remedies)
+
+
+def _obstacle(spec: TosaSpecification, definition: OperatorDefinition) -> str | None:
+    needs = _needs(spec, definition.rows)
+    return definition.unwritable or (f"needs {' or '.join(needs)}" if needs else None)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]

@@ -1,0 +1,162 @@
+"""`tosagen lower` and `tosagen check`."""
+
+import json
+import os
+import pty
+import subprocess
+import termios
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import tosagen
+from tests.support.judge import TOOLS, export, run_tool, validate
+
+LOWER = "lower model.pt2 --spec tosa-1.0+fp -o out.tosa"
+QUANTISE = "lower model.pt2 --spec TOSA-1.0+INT -o out.tosa --calibration"
+IMAGES = np.random.default_rng(0).normal(size=(8, 3, 6, 6))
+
+
+def test_lower_verifies_and_summarises(run):
+    result = run(LOWER + " --verify")
+    assert (result.exit_code, result.stderr) == (0, "")
+    size = Path("out.tosa").stat().st_size
+    for part in (f"{size:,} bytes", "float32[1, 3, 6, 6]", "2 CONV2D", "within 0.0001"):
+        assert part in result.stdout
+    validate(Path("out.tosa").read_bytes(), "TOSA-1.0+FP")
+
+
+@pytest.mark.parametrize("shape", [(8, 3, 6, 6), (8, 1, 3, 6, 6)])
+def test_calibration_quantises(run, shape):
+    np.save("images.npy", IMAGES.reshape(shape))
+    summary = json.loads(run(QUANTISE + " images.npy --verify --json").stdout)
+    assert summary["ok"] and 0 < summary["verification"][0]["error"] < 0.05
+    assert summary["inputs"][0]["dtype"] == "int8"
+    assert summary["inputs"][0]["scale"] == pytest.approx(np.ptp(IMAGES) / 255, rel=0.2)
+    validate(Path("out.tosa").read_bytes(), "TOSA-1.0+INT")
+
+
+def test_named_arrays_keyword_inputs_and_a_short_last_batch(run):
+    class Mixer(nn.Module):
+        def forward(self, x, *, y):
+            return x + y
+
+    exported = torch.export.export(Mixer(), (torch.randn(2, 4),), {"y": torch.randn(2, 4)})
+    torch.export.save(exported, "model.pt2")
+    ramp = np.linspace(-1, 1, 20).reshape(5, 4)
+    np.savez("data.npz", y=ramp * 100, x=ramp)
+    x, y = json.loads(run(QUANTISE + " data.npz --verify --json").stdout)["inputs"]
+    assert y["scale"] == pytest.approx(100 * x["scale"], rel=0.05)
+    np.savez("data.npz", a=ramp, b=ramp)
+    assert "inputs are x, y" in run(QUANTISE + " data.npz").stderr
+
+
+def test_a_failed_verification_keeps_the_old_file(run):
+    np.save("images.npy", IMAGES)
+    Path("out.tosa").write_text("old")
+    result = run(QUANTISE + " images.npy --tolerance 1e-5")
+    assert result.exit_code == 1 and "ABOVE" in result.stdout
+    assert Path("out.tosa").read_text() == "old"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantised_file_lowers_quietly_in_a_fresh_process(run):
+    sample = (torch.randn(1, 3, 6, 6),)
+    quantized = tosagen.quantize(torch.export.load("model.pt2"), [sample], "TOSA-1.0+INT")
+    torch.export.save(quantized, "model.pt2")
+    line = "lower model.pt2 --spec TOSA-0.80+BI -o out.tosa --verify"
+    done = subprocess.run([TOOLS / "tosagen", *line.split()], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "zero point" in done.stdout
+    np.save("images.npy", IMAGES)
+    assert "already quantised" in run(QUANTISE + " images.npy").stderr
+
+
+def test_progress_shows_on_a_terminal(run):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run([TOOLS / "tosagen", *LOWER.split()], stderr=terminal, check=True)
+    assert b"Loading model.pt2" in os.read(screen, 4096)
+
+
+@pytest.mark.parametrize("spec", ["TOSA-0.80+MI", "TOSA-1.1+FP"])
+@pytest.mark.filterwarnings("ignore")
+def test_by_products(run, spec):
+    line = f"lower model.pt2 --spec {spec} -o out.tosa --mlir m.mlir --trace t.json --test-dir test"
+    assert run(line).exit_code == 0
+    assert "tosa.conv2d" in Path("m.mlir").read_text()
+    assert "aten.linear.default" in {e["target"] for e in json.loads(Path("t.json").read_text())}
+    run_tool("tosa_reference_model", "--test_desc", "test/desc.json")
+    expected = torch.export.load("model.pt2").module()(torch.from_numpy(np.load("test/input0.npy")))
+    np.testing.assert_allclose(np.load("test/output0.npy"), expected.detach(), atol=1e-5)
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:3000])
+
+
+def flip_a_weight(path):
+    weights = torch.export.load(path).state_dict["0.weight"].detach().numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weights, weights[::-1]))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (truncate, "truncated"),
+        (flip_a_weight, "damaged"),
+        (Path.unlink, "No such file"),
+        (lambda path: path.write_bytes(b""), "empty"),
+        (lambda path: torch.save(nn.Linear(2, 2).state_dict(), path), "state_dict"),
+        (lambda path: torch.jit.script(nn.Linear(2, 2)).save(str(path)), "TorchScript"),
+    ],
+)
+def test_a_bad_model_file(run, spoil, cause):
+    spoil(Path("model.pt2"))
+    for line in (LOWER, "check model.pt2 --spec TOSA-1.0+FP"):
+        result = run(line)
+        assert result.exit_code == 1 and len(result.stderr.splitlines()) == 1
+        assert "model.pt2" in result.stderr and cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (IMAGES.transpose(0, 2, 3, 1), "not [N, 1, 3, 6, 6] or [N, 3, 6, 6]"),
+        (IMAGES[:0], "no samples"),
+        (IMAGES.astype("u1"), "uint8"),
+        (IMAGES * np.nan, "NaN"),
+        (np.array([{}]), "of numbers"),
+    ],
+)
+def test_bad_calibration_data(run, array, cause):
+    np.save("images.npy", array)
+    result = run(QUANTISE + " images.npy")
+    assert result.exit_code == 1 and "images.npy" in result.stderr and cause in result.stderr
+
+
+@pytest.mark.parametrize("output", ["missing/out.tosa", ".", "model.pt2", "/dev/full"])
+def test_an_unwritable_output(run, output):
+    before = Path("model.pt2").read_bytes()
+    result = run(f"lower model.pt2 --spec TOSA-1.0+FP -o {output}")
+    assert result.exit_code == 1 and f"cannot write {output}" in result.stderr
+    assert Path("model.pt2").read_bytes() == before
+
+
+def test_check_and_refusals_as_json(run):
+    assert run("check model.pt2 --spec TOSA-1.0+FP").exit_code == 0
+    torch.export.save(export(lambda x: x.bfloat16(), [torch.randn(2)]), "model.pt2")
+    for line in ("check model.pt2 --spec TOSA-1.0+FP", LOWER):
+        result = run(line + " --json")
+        assert result.exit_code == 1
+        assert json.loads(result.stdout)["problems"][0]["remedies"] == ["+bf16"]
+    assert not Path("out.tosa").exists()
+
+
+def test_usage_and_a_misspelt_spec(run):
+    assert run("lower model.pt2").exit_code == 2
+    assert "Did you mean 'int16'" in run("check model.pt2 --spec TOSA-1.0+INT+int61").stderr

@@ -147,6 +147,14 @@ class OperatorDefinition:
         """Give the neutral arguments of an operator as this version's files hold it."""
         slots = [p for p in self.inputs if not p.fields]
         arguments = self._distribute(inputs, slots, len(slots))
+        for slot in slots:  # A caller may pass any constant as a shape. A file may not.
+            if slot.kind in ("shape", "shapes"):
+                given = arguments[slot.neutral]
+                for tensor in given if slot.is_list else [given]:
+                    if tensor.dtype != DType.SHAPE:
+                        raise TosagenError(
+                            f"{self.name}: {slot.name} must be a shape, not {tensor.dtype}"
+                        )
         for parameter in self._taken.values():
             if parameter.neutral in arguments or parameter.derived:
                 continue

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.calls import emit, f32, new_graph, shape_input
+from tests.rules.calls import emit, f32, i32, new_graph, shape_input
 from tosagen import TosagenError
 
 
@@ -10,6 +10,7 @@ from tosagen import TosagenError
     ("op", "arguments", "expected"),
     [
         ("ADD_SHAPE", {"input1": (1, 2), "input2": (3, 4)}, (4, 6)),
+        ("ADD_SHAPE", {"input1": i32(2).holding([1, 2]), "input2": (3, 4)}, (4, 6)),
         ("SUB_SHAPE", {"input1": (5, 2), "input2": (3, 1)}, (2, 1)),
         ("MUL_SHAPE", {"input1": (5, 2), "input2": (3, 1)}, (15, 2)),
         ("DIV_FLOOR_SHAPE", {"input1": (7, 6), "input2": (2, 3)}, (3, 2)),

@@ -56,7 +56,9 @@ def _flat(values: Any) -> Shape:
 
 def _evaluate(op: str, arguments: Mapping[str, Any], known: dict[Tensor, Shape]) -> Shape | None:
     def read(operand: Any) -> Shape:
-        return known[operand] if isinstance(operand, Tensor) else _flat(operand)
+        if not isinstance(operand, Tensor):
+            return _flat(operand)
+        return known[operand] if operand.data is None else _flat(operand.data)
 
     if op in BINARY:
         return tuple(map(BINARY[op], read(arguments["input1"]), read(arguments["input2"])))

@@ -32,7 +32,10 @@ if TYPE_CHECKING:
     Target = OpOverload[..., Any]
 
 # Their result's shape depends on the values of later arguments only, which may be constants.
-_SHAPED_BY_CONSTANTS = {"index", "masked_select", "repeat_interleave"}
+_SHAPED_BY_CONSTANTS = {
+    *("index", "masked_select", "repeat_interleave", "tensor_split", "combinations"),
+}
+_READS_A_NUMBER = ("item", "_local_scalar_dense")
 
 
 @dataclass
@@ -104,7 +107,7 @@ class Dispatcher:
         builtin = own.namespace in ("aten", "prims")
         lower = partial(self._at_run_time, target, own, visitor)
         if own.namespace == QUANTIZE_NAMESPACE or not all(map(is_constant, tensors)):
-            if expected is None and builtin:
+            if expected is None and builtin and own.base_name not in _READS_A_NUMBER:
                 raise UnsupportedError(DATA_DEPENDENT)
             return lower(args)
         if own.random or (visitor and not builtin) or _reads_strides(own, args, node):
@@ -145,7 +148,7 @@ class Dispatcher:
                     f"{target} is random, and TOSA is not; call eval() on the model before"
                     " exporting it, or pass the random numbers in as an input"
                 )
-            if own.base_name in ("item", "_local_scalar_dense", "is_nonzero", "equal"):
+            if own.base_name in ("is_nonzero", "equal"):
                 raise UnsupportedError(DATA_DEPENDENT)
             with self.session.decompositions.expand(target, args) as module:
                 return self.walk.run_expansion(module, tensors_in(args))

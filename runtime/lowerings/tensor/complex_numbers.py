@@ -54,7 +54,7 @@ def complex_lowering(*names: str) -> Callable[[Function], Function]:
 
 
 def lower_complex(m: Maths, target: Any, args: list[Any]) -> Any:
-    """Lower a call that takes or gives complex tensors, or return NotImplemented to decompose it."""
+    """Lower a call on complex tensors, or return NotImplemented to decompose it."""
     name = target.overloadpacket.__name__
     if name in _PARTWISE and not any(isinstance(argument, torch.dtype) for argument in args):
         first, *rest = args

@@ -52,6 +52,11 @@ def repeated_positions(m: Maths, repeats: Array, output_size: int | None) -> Arr
     return m.count(m.le(ends, torch.arange(output_size).unsqueeze(1)), 1, False)
 
 
+@lowering("aten.combinations.default")
+def combinations(m: Maths, x: Array, count: int, with_replacement: bool) -> Array:
+    return take(m, x, 0, torch.combinations(torch.arange(x.shape[0]), count, with_replacement))
+
+
 @lowering("aten.flip.default")
 def flip(m: Maths, x: Array, dims: Sequence[int]) -> Array:
     for dim in dims:

@@ -80,6 +80,14 @@ def chunk(m: Maths, x: Array, chunks: int, dim: int) -> list[Array]:
     return split(m, x, -(-x.shape[dim] // chunks), dim)
 
 
+@lowering("aten.tensor_split.tensor_indices_or_sections")
+def tensor_split(m: Maths, x: Array, cuts: Array, dim: int) -> list[Array]:
+    if isinstance(cuts, Value):
+        raise UnsupportedError("the size of each part depends on the data; give a list of numbers")
+    parts = torch.arange(x.shape[dim]).tensor_split(cuts)
+    return [m.narrow(x, dim, int(part[0]) if len(part) else 0, len(part)) for part in parts]
+
+
 @lowering("aten.slice_scatter.default")
 def slice_scatter(
     m: Maths, x: Array, source: Array, dim: int, start: int | None, end: int | None, step: int

@@ -39,6 +39,19 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", *session.posargs, env={"OMP_NUM_THREADS": "1"})
 
 
+@nox.session(python=["3.11", "3.13"])
+def pythons(session: nox.Session) -> None:
+    """Run the tests on the oldest and the newest supported Python."""
+    tests(session)
+
+
+@nox.session
+def packaging(session: nox.Session) -> None:
+    """Install from a wheel, an sdist and a git URL, and use each outside the checkout."""
+    install(session, *PROJECT["project"]["dependencies"], "build", "pytest")
+    session.run("pytest", "tests/packaging", *session.posargs, env={"TOSAGEN_PACKAGING": "1"})
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check that generated/ is up to date, and run ruff, black and strict mypy."""
@@ -62,6 +75,14 @@ def history(session: nox.Session) -> None:
     install_generator(session, "hypothesis", "pytest")
     arguments = ("tests/codegen/test_history.py", *session.posargs)
     session.run("pytest", *arguments, env={"TOSAGEN_WHOLE_HISTORY": "1"})
+
+
+@nox.session
+def conformance(session: nox.Session) -> None:
+    """Convert graphs of every operator from Arm's generator, and print the counts."""
+    install(session, "-e", ".", "pytest")
+    environment = {"TOSAGEN_WHOLE_CONFORMANCE": "1", "OMP_NUM_THREADS": "1"}
+    session.run("pytest", "tests/conformance", "-s", *session.posargs, env=environment)
 
 
 @nox.session

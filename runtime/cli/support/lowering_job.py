@@ -36,7 +36,7 @@ class LoweringJob:
     test_dir: str | None
 
     def run(self, begin: Callable[[str], None]) -> Summary:
-        """Do the job, telling `begin` of each step. Files are written last, the main one at the end."""
+        """Do the job, telling `begin` of each step. The main file is written last."""
         self._check_paths()
         original = exported = load_program(self.model)
         samples: list[Sample] = []

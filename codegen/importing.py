@@ -1,14 +1,19 @@
 """Works out what the files given to the generator mean for `specs/`. Nothing here writes."""
 
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tosagen.codegen.bindings import load_bindings
 from tosagen.codegen.model import Spec
 from tosagen.codegen.problems import Problem, SpecError, gathering
+from tosagen.codegen.reading import read_sound_part
 from tosagen.codegen.reading.flatbuffer_schema import read_schema
+from tosagen.codegen.render import render_package
 from tosagen.codegen.store import (
     read_specs,
     spec_json,
@@ -38,7 +43,7 @@ def read_alone(paths: Sequence[Path]) -> Import:
     with gathering(problems):
         specs = read_specs([path for path in paths if not _is_schema(path)])
     if problems:
-        raise SpecError(problems)
+        raise SpecError([*problems, *_later_problems(paths)])
     return Import(specs, {}, {}, [])
 
 
@@ -61,11 +66,28 @@ def read_with_stored(paths: Sequence[Path]) -> Import:
                 raise SpecError([Problem(str(path), spec.line, cause)])
             stored.append(spec)
     if problems:
-        raise SpecError(problems)
+        raise SpecError([*problems, *_later_problems(paths or stored_paths())])
     by_label = {spec.version.label: spec for spec in (*stored, *given)}
     specs = sorted(by_label.values(), key=lambda spec: spec.version)
     updates = [(_predecessor(spec, stored), spec) for spec in given if stored]
     return Import(specs, spec_texts, wire_texts, updates)
+
+
+def _later_problems(paths: Sequence[Path]) -> list[Problem]:
+    """Find what rendering would refuse, such as bindings that do not fit, in faulty files."""
+    sound = []
+    for path in paths:
+        if os.path.isfile(path) and not _is_schema(path):  # A pipe cannot be read again.
+            with suppress(SpecError):
+                sound.append(read_sound_part(path))
+    problems: list[Problem] = []
+    with gathering(problems):
+        load_bindings()
+    for spec in sound:
+        with gathering(problems):
+            if spec.operators:
+                render_package([spec])
+    return problems
 
 
 def _is_schema(path: Path) -> bool:

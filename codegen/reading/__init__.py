@@ -4,7 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from tosagen.codegen.model import Spec
+from tosagen.codegen.model import Operator, Spec
 from tosagen.codegen.problems import ProblemLog
 from tosagen.codegen.reading.json_text import build, parse_json
 from tosagen.codegen.reading.normal_form import normalize
@@ -18,7 +18,26 @@ SPEC_FORMAT = 1
 def read_spec(path: str | PathLike[str]) -> Spec:
     """Read XML or JSON, whatever the file's name. A SpecError lists all that is wrong with it."""
     log = ProblemLog(str(path))
-    text = read_text(Path(path), log)
+    spec = _read_unchecked(Path(path), log)
+    validate(spec, log)
+    log.raise_any()
+    return normalize(spec)
+
+
+def read_sound_part(path: Path) -> Spec:
+    """Read what is valid in a faulty file, so that later checks can run on it too."""
+    spec = _read_unchecked(path, ProblemLog(str(path)))
+    sound: dict[str, Operator] = {}
+    for operator in spec.operators:
+        log = ProblemLog(str(path))
+        validate(replace(spec, operators=(operator,)), log)
+        if not log.problems:
+            sound.setdefault(operator.name, operator)
+    return normalize(replace(spec, operators=tuple(sound.values())))
+
+
+def _read_unchecked(path: Path, log: ProblemLog) -> Spec:
+    text = read_text(path, log)
     first = text.lstrip()[0]
     if first == "<":
         spec = read_xml(text, log)
@@ -26,6 +45,4 @@ def read_spec(path: str | PathLike[str]) -> Spec:
         spec = build(Spec, parse_json(text, log, SPEC_FORMAT), log)
     else:
         raise log.fatal(1, "not a TOSA specification: the file is neither XML nor JSON")
-    validate(spec, log)
-    log.raise_any()
-    return replace(normalize(spec), source=str(path))
+    return replace(spec, source=log.file)

@@ -17,6 +17,7 @@ from tests.codegen.samples import (
     snapshot,
     tosagen,
 )
+from tosagen.codegen.importing import read_alone
 from tosagen.codegen.problems import SpecError
 from tosagen.codegen.reading import read_spec
 from tosagen.codegen.reading.flatbuffer_schema import read_schema
@@ -181,6 +182,13 @@ def test_a_binding_that_no_longer_fits_is_refused(old, new, named, write, out):
     assert snapshot(out) == before
 
 
+def test_a_binding_that_no_longer_fits_comes_with_the_other_faults(write, tmp_path):
+    text = edited(('name="input2"', 'name="factor"'), ('name="pad"', 'name="p a d"'))
+    result = tosagen("generate", write(text), "--out", tmp_path / "mine")
+    assert "'p a d' is not an identifier" in result.stderr
+    assert re.search(r"aten\.mul\.Tensor.*input2", result.stderr)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -220,7 +228,7 @@ def test_a_damaged_file_is_refused_or_gives_valid_python(clean, write, data):
     spare = st.sampled_from(sorted({pieces[index] for index in names}) + odd)
     pieces[data.draw(st.sampled_from(names))] = data.draw(spare)
     try:
-        files = render_package([read_spec(write("".join(pieces)))]).files
+        files = render_package(read_alone([write("".join(pieces))]).specs).files
     except SpecError as error:
         assert all(problem.cause and problem.line for problem in error.problems)
     else:

@@ -9,7 +9,10 @@ from tosagen.errors import TosagenError
 
 @dataclass(frozen=True)
 class Port:
-    """One input or output, with the shape and the type that the file stores."""
+    """One input or output, with the shape and the type that the file stores.
+
+    The exception is rank 0, which a 0.80 file may have to store as [1].
+    """
 
     name: str
     shape: tuple[int, ...]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tosagen.conversion.graphs import convert_graph
 from tosagen.core.graph import Tensor
 from tosagen.core.specification import TosaSpecification, as_specification
+from tosagen.generated.enums import DType
 from tosagen.wire.read import read
 from tosagen.wire.write import write
 
@@ -35,7 +36,7 @@ def _port(tensor: Tensor, original: Tensor) -> Port:
     from tosagen.maths.types import TORCH_TYPES
     from tosagen.program import Port
 
-    types = {**TORCH_TYPES, "UINT16": torch.uint16, "MXINT8": torch.int8}
+    types = {**TORCH_TYPES, DType.UINT16: torch.uint16, DType.MXINT8: torch.int8}
     dtype = types.get(tensor.dtype, torch.uint8)  # The narrowest floats cross as bit patterns.
     before = None if original.dtype == tensor.dtype else types[original.dtype]
-    return Port(tensor.name, tensor.shape, dtype, torch_dtype=before)
+    return Port(tensor.name, original.shape, dtype, torch_dtype=before)

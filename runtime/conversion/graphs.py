@@ -4,6 +4,7 @@ from math import prod
 from typing import Any
 
 from tosagen.conversion.equivalents import emit_equivalent
+from tosagen.conversion.scalars import lifted_arguments, needs_lifting
 from tosagen.conversion.unsigned import SIGNED, unsigned_arguments
 from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import Operator, Tensor, TosaGraph
@@ -29,6 +30,7 @@ class _Converter:
         self.graphs: dict[TosaGraph, TosaGraph] = {}
         self._tensors: dict[Tensor, Tensor] = {}
         self._same_version = source.spec.version == spec.version
+        self._lifts_scalars = needs_lifting(source, spec)
         target = TosaGraph(spec)
         for name, variable in source.variables.items():
             self._declare_variable(target, name, variable)
@@ -65,6 +67,8 @@ class _Converter:
         shape, dtype = original.shape, SIGNED.get(original.dtype, original.dtype)
         if dtype == DType.SHAPE and not self._same_version:
             shape = (prod(shape),)  # 0.80's shape values have any rank.
+        elif self._lifts_scalars:
+            shape = shape or (1,)
         tensor = target.add_intermediate(shape, dtype, original.name)
         if original.data is not None:
             tensor.data = original.data.view(NUMPY_TYPES[dtype]).reshape(shape)
@@ -93,6 +97,8 @@ class _Converter:
             inputs, attributes, outputs
         )
         arguments |= unsigned_arguments(operator)
+        if self._lifts_scalars:
+            arguments |= lifted_arguments(target, operator, arguments)
         if self._same_version and operator.op == "DIM":
             target.emit(operator.op, arguments, outputs)
         else:

@@ -183,6 +183,26 @@ def test_0_80_shape_values_become_shape_constants(width):
     assert [r.tolist() for r in run(source, np.zeros((4, 7), np.int8))] == [[2, 3], 7]
 
 
+def test_rank_0_is_lifted_only_where_0_80_requires_it():
+    graph, b = start("TOSA-1.0+FP")
+    x, factor = graph.add_input((3,), DType.FP32), graph.add_input((), DType.FP32)
+    graph.outputs = [b.argmax(x, axis=0), b.mul(factor, graph.add_const((), DType.FP32, 2))]
+    kept = read(convert(write(graph), "TOSA-0.80+MI").flatbuffer)
+    assert [tensor.shape for tensor in kept.outputs] == [(), ()]
+    graph.outputs.append(b.add(b.reshape(b.reduce_sum(x, axis=0), shape=()), factor))
+    program = convert(write(graph), "TOSA-0.80+MI")
+    assert [tensor.shape for tensor in read(program.flatbuffer).outputs] == [(1,)] * 3
+    results = program.run(torch.tensor([1.0, 5, 2]), torch.tensor(10.0))
+    assert [result.tolist() for result in results] == [1, 20, 18]
+
+
+def test_a_rank_0_condition_converts_to_0_80():
+    graph = graphs.doubling_loop("TOSA-1.0+FP+cf")
+    graph.inputs[1].shape = ()
+    program = convert(write(graph), "TOSA-0.80+MI")
+    assert program.run(torch.tensor([3.0]), torch.tensor(True)) == (-192,)
+
+
 def test_all_that_the_target_lacks_is_named_at_once():
     graph, b = start("TOSA-1.0+FP")
     x = graph.add_input((2,), DType.FP32)

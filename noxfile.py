@@ -86,6 +86,13 @@ def conformance(session: nox.Session) -> None:
 
 
 @nox.session
+def opinfo(session: nox.Session) -> None:
+    """Sweep PyTorch's OpInfo samples on the reference model; or some: nox -s opinfo -- 'fft.*'"""
+    install(session, "-e", ".[test]")
+    session.run("python", "-m", "tests.opinfo", *session.posargs, env={"OMP_NUM_THREADS": "1"})
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Time tosagen beside ExecuTorch; or only some parts: nox -s bench -- lowering report"""
     install(session, "-e", ".[test]", "matplotlib")

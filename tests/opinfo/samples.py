@@ -10,12 +10,12 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 
 @cache
-def entries():
-    """The entries that take float32 on a CPU, by name."""
+def entries(dtype=torch.float32):
+    """The entries that take a type on a CPU, by name."""
     with warnings.catch_warnings(action="ignore"):
         from torch.testing._internal.common_methods_invocations import op_db
 
-    return {e.full_name: e for e in op_db if torch.float32 in e.supported_dtypes("cpu")}
+    return {e.full_name: e for e in op_db if dtype in e.supported_dtypes("cpu")}
 
 
 @dataclass

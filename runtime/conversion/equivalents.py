@@ -79,6 +79,16 @@ def _rescale(graph: TosaGraph, op: str, arguments: Arguments, output: Tensor) ->
     return True
 
 
+def _open_size(graph: TosaGraph, op: str, arguments: Arguments, output: Tensor) -> bool:
+    """Files from MLIR may give a size as -1, which stands for the output's."""
+    name = "shape" if op == "RESHAPE" else "size"
+    sizes = _values(arguments[name])
+    if sizes is None or sizes.shape != (output.rank,) or -1 not in sizes:
+        return False
+    graph.emit(op, arguments | {name: np.where(sizes == -1, output.shape, sizes)}, [output])
+    return True
+
+
 def _dim(graph: TosaGraph, op: str, arguments: Arguments, output: Tensor) -> bool:
     """Shapes are static, so a size is a constant."""
     shape, axis = arguments["input1"].shape, arguments["axis"]
@@ -110,5 +120,7 @@ _EQUIVALENTS: dict[str, Callable[[TosaGraph, str, Arguments, Tensor], bool]] = {
     "DIM": _dim,
     "FULLY_CONNECTED": _fully_connected,
     "RESCALE": _rescale,
+    "RESHAPE": _open_size,
+    "SLICE": _open_size,
     "TRANSPOSE_CONV2D": _convolution,
 }

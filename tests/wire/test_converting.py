@@ -183,6 +183,21 @@ def test_0_80_shape_values_become_shape_constants(width):
     assert [r.tolist() for r in run(source, np.zeros((4, 7), np.int8))] == [[2, 3], 7]
 
 
+def test_open_sizes_are_filled_in():
+    source = file_0_80(
+        [("x", [6], "INT8"), ("r", [2, 3], "INT8"), ("y", [1, 2], "INT8")],
+        [
+            operator("RESHAPE", ["x"], ["r"], "Reshape", new_shape=[2, -1]),
+            operator("SLICE", ["r"], ["y"], "Slice", start=[1, 1], size=[1, -1]),
+        ],
+        ["x"],
+        ["y"],
+    )
+    flatbuffer = convert(source, "TOSA-1.0+INT").flatbuffer
+    validate(flatbuffer, "TOSA-1.0+INT")
+    assert run(flatbuffer, np.arange(6, dtype=np.int8))[0].tolist() == [[4, 5]]
+
+
 def test_rank_0_is_lifted_only_where_0_80_requires_it():
     graph, b = start("TOSA-1.0+FP")
     x, factor = graph.add_input((3,), DType.FP32), graph.add_input((), DType.FP32)

@@ -7,7 +7,7 @@ from tosa_tools import tosa_serializer
 from tests.wire import graphs
 from tests.wire.graphs import FLOAT_SPECS, affine, decode, entry, run, start
 from tosagen import DType, TosagenError
-from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import Operator
 from tosagen.wire.packing import pack, unpack
 from tosagen.wire.schema import load_schema
@@ -70,7 +70,9 @@ def test_a_file_past_two_gigabytes_is_refused_before_any_copy(spec):
 
 
 @pytest.mark.parametrize("count", [1, 5, 8])
-@pytest.mark.parametrize("dtype", sorted(NUMPY_TYPES.keys() - {"SHAPE", "UINT8", "UINT16"}))
+@pytest.mark.parametrize(
+    "dtype", sorted(NUMPY_TYPES.keys() - {"SHAPE", "UINT8", "UINT16", *BLOCK_SCALED})
+)
 def test_packing_is_the_serializers(dtype, count):
     values = np.array([1, -2, 4, 0.5, -1, 2, -4, 1][:count]).astype(NUMPY_TYPES[dtype])
     theirs = tosa_serializer.TosaSerializer.convertDataToUint8Vec(

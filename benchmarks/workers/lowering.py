@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.executorch_cast import define_executorch_cast
 from benchmarks.harness import SPECS, timed
 from benchmarks.models import MODELS
 from tosagen import lower
@@ -20,6 +21,7 @@ def main(name: str, mode: str, folder: Path) -> None:
     spec = SPECS[mode.removesuffix("-peer")]
     if mode == "int8-peer":
         import_module("torch.ao.quantization.fx._decomposed")  # Defines the Q and DQ operators.
+        define_executorch_cast()
         exported = torch.export.load(folder / f"{name}.pt2")
     else:
         module, inputs = MODELS[name]()

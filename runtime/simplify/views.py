@@ -73,9 +73,7 @@ class Emitter:
         """Carry out what is pending: with operators, or for a constant as a NumPy view."""
         tensor = view.stored
         for step in view.steps:
-            if (tensor, step) not in self._steps:
-                self._steps[tensor, step] = self._apply(step, tensor, view.cause)
-            tensor = self._steps[tensor, step]
+            tensor = self._moved(tensor, step, view.cause)
         return self._pool.share(tensor)
 
     def cost(self, view: View, largest: int) -> float:
@@ -87,10 +85,32 @@ class Emitter:
             tensor = self._steps[tensor, pending.pop(0)]
         return sum(step_cost(step, prod(view.shape), largest) for step in pending)
 
+    def _moved(self, tensor: Tensor, step: Step, cause: Operator | None) -> Tensor:
+        if (tensor, step) not in self._steps:
+            self._steps[tensor, step] = self._apply(step, tensor, cause)
+        return self._steps[tensor, step]
+
     def _apply(self, step: Step, tensor: Tensor, cause: Operator | None) -> Tensor:
         op, values = step
         if tensor.data is not None:
             data = tensor.data.reshape(values) if op == "RESHAPE" else tensor.data.transpose(values)
             return self._graph.add_const(data.shape, tensor.dtype, data)
+        widening = tensor.producer
+        if widening and _widens(widening):
+            # Move the narrow values. Vela also fuses a RESCALE only with its direct reader.
+            arguments = {
+                **widening.arguments,
+                "input": self._moved(widening.inputs[0], step, cause),
+            }
+            return self.emit(widening, "RESCALE", arguments, tensor.dtype)
         arguments = {"input1": tensor, "shape" if op == "RESHAPE" else "perms": values}
         return self.emit(cause, op, arguments, tensor.dtype)
+
+
+def _widens(operator: Operator) -> bool:
+    return (
+        operator.op == "RESCALE"
+        and not operator.arguments.get("per_channel")
+        and operator.inputs[0].dtype in (DType.INT8, DType.INT16)
+        and operator.outputs[0].dtype == DType.INT32
+    )

@@ -93,3 +93,15 @@ def test_operators_keep_their_origins():
     graph.origin = "abs"
     simplified(graph, b.abs(x))
     assert {o.op: o.origin for o in graph.operators} == {"ABS": "abs", "TRANSPOSE": "permute"}
+
+
+def test_values_are_moved_before_they_are_widened():
+    graph, b = start()
+    scaling = {"multiplier": [2**30], "shift": [20], "scale32": True, "per_channel": False}
+    operands = [b.transpose(graph.add_input((3, 4), DType.INT8), perms=(1, 0))]
+    operands.append(graph.add_input((4, 3), DType.INT8))
+    wide = [
+        b.rescale(x, **scaling, rounding_mode="SINGLE_ROUND", output=DType.INT32) for x in operands
+    ]
+    assert simplified(graph, b.add(*wide)) == {"TRANSPOSE": 1, "RESCALE": 2, "ADD": 1}
+    assert [t.producer.op for t in graph.outputs[0].producer.inputs] == ["RESCALE", "RESCALE"]

@@ -68,6 +68,8 @@ def _prepare_for(graphs: str) -> None:
         define_torch_ops()
     for module in set(_OUTPUT_TYPE.findall(graphs)):
         if module.startswith("transformers."):
+            # transformers imports torchao, which is noisy unless it is loaded this way first.
+            import_module("tosagen.quantization.annotation.pt2e")
             with suppress(ImportError):  # Then loading names the missing type.
                 import_module(module)
 

@@ -1,5 +1,6 @@
 """Scaled dot-product attention, and PyTorch's fused transformer layers."""
 
+from functools import reduce
 from math import inf
 from typing import Any
 
@@ -16,18 +17,37 @@ from tosagen.maths.value import collapse
 
 _KEY_PADDING = 1
 """The `mask_type` of a [batch, keys] mask."""
+_LARGE_MASK = 2**16
+"""A constant mask with more elements is turned into floats at run time, to keep the file small."""
+
+
+def _as_bias(m: Maths, mask: Array) -> Array:
+    if mask.dtype != torch.bool:
+        return m.widen(mask)
+    return m.where(m.value(mask) if mask.numel() > _LARGE_MASK else mask, 0.0, -inf)
 
 
 def _score_bias(m: Maths, mask: Array | None, causal: bool, rows: int, keys: int) -> Array | None:
     """What the masks add to the scores, unless that is nothing."""
+    biases = []
     if isinstance(mask, torch.Tensor):
         mask = collapse(mask)
+        mask = None if (mask if mask.dtype == torch.bool else mask == 0).all() else mask
     if mask is not None:
-        mask = m.where(mask, 0.0, -inf) if mask.dtype == torch.bool else m.widen(mask)
+        biases.append(_as_bias(m, mask))
     if causal:
-        future = torch.full((rows, keys), -inf).triu(1)
-        mask = future if mask is None else m.add(mask, future)
-    return None if isinstance(mask, torch.Tensor) and not mask.any() else mask
+        queries = torch.arange(rows, dtype=torch.float32)[:, None]
+        latest = m.value(queries) if rows * keys > _LARGE_MASK else queries
+        biases.append(_as_bias(m, m.ge(latest, torch.arange(keys, dtype=torch.float32))))
+    return reduce(m.add, biases) if biases else None
+
+
+def _may_hide_a_row(mask: Array | None, causal: bool) -> bool:
+    if not isinstance(mask, torch.Tensor):
+        return mask is not None
+    hidden = ~collapse(mask) if mask.dtype == torch.bool else collapse(mask).isneginf()
+    # Causality leaves every row its first key.
+    return bool((hidden[..., :1] if causal else hidden).all(-1).any())
 
 
 def _by_shared_head(m: Maths, a: Array, b: Array, grouped: bool) -> Array:
@@ -65,10 +85,7 @@ def attention(
     refuse_training("attention dropout", dropout != 0)
     bias = _score_bias(m, mask, causal, query.shape[-2], key.shape[-2])
     scores = _scores(m, query, key, bias, scale, grouped)
-    no_row_hidden = bias is None or (
-        isinstance(bias, torch.Tensor) and not bias.isneginf().all(-1).any()
-    )
-    weights = (softmax if no_row_hidden else safe_softmax)(m, scores, -1)
+    weights = (safe_softmax if _may_hide_a_row(mask, causal) else softmax)(m, scores, -1)
     return _by_shared_head(m, m.cast(weights, value.dtype), value, grouped)
 
 

@@ -1,6 +1,7 @@
 """Convolutions in one to three dimensions. Operands have PyTorch's layouts."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -61,19 +62,44 @@ def _direct(
 ) -> Array:
     axes = zip(x.shape[1:-1], weight.shape[2:], stride, dilation, padding, strict=True)
     windows = [Window.sliding(*axis) for axis in axes]
+    depthwise = 1 < groups == x.shape[-1]
+    if depthwise and len(windows) == 3 and arithmetic is PLAIN:
+        return _depthwise_3d(m, x, weight, bias, windows[0], stride[1:], padding[1:], dilation[1:])
     x, pad = fit(m, x, windows, arithmetic.input_zp)
     geometry = {
         "pad": pad,
         "stride": [window.stride for window in windows],
         "dilation": [window.dilation for window in windows],
     }
-    if len(windows) == 2 and 1 < groups == x.shape[-1]:
+    if depthwise and len(windows) == 2:
         kernel = m.reshape(m.permute(weight, (2, 3, 1, 0)), (*weight.shape[2:], groups, -1))
         channels = slice(0, weight.shape[0])
         op = "DEPTHWISE_CONV2D"
         return convolve_once(m, op, x, kernel, bias, arithmetic, channels, **geometry)
     kernels = _split(m, channels_last(m, weight), 0, groups)
     return _by_group(m, f"CONV{len(windows)}D", x, kernels, bias, arithmetic, **geometry)
+
+
+def _depthwise_3d(
+    m: Maths,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    depth: Window,
+    stride: Ints,
+    padding: Padding,
+    dilation: Ints,
+) -> Array:
+    """Sum a 2-D depthwise convolution for each slice of the kernel, not one for each channel."""
+    batch, size, *plane = x.shape
+    x, weight = pad_axis(m, m.widen(x), 1, depth.before, depth.after(size)), m.widen(weight)
+    terms = []
+    for at in range(depth.kernel):
+        planes = m.strided(x, 1, at * depth.dilation, depth.count, depth.stride)
+        kernel = m.reshape(m.narrow(weight, 2, at, 1), (-1, 1, *weight.shape[3:]))
+        operands = m.reshape(planes, (-1, *plane)), kernel, None if at else bias
+        terms.append(_direct(m, *operands, stride, padding, dilation, plane[-1], PLAIN))
+    return m.reshape(reduce(m.add, terms), (batch, depth.count, *terms[0].shape[1:]))
 
 
 def _transposed(

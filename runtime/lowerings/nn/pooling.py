@@ -80,7 +80,7 @@ def max_pool(m: Maths, x: Array, axes: Sequence[Axis]) -> Array:
     image = _to_image(m, x, len(axes))
     dense = []
     for dim, axis in enumerate(axes, 1):
-        if native and isinstance(axis, Window) and axis.dilation == 1:
+        if native and isinstance(axis, Window) and axis.dilation == 1 and _within_level(m, axis):
             dense.append(axis)
         else:
             image = m.amax(take(m, image, dim, taps(axis, image.shape[dim])), dim + 1, False)
@@ -116,12 +116,22 @@ def average_pool(
                 means.append(_pool(m, image, unpooled, emit))
             image = m.cat(means, dim)
             axis = replace(_UNPOOLED, count=len(means))
+        elif x.dtype.is_floating_point and not axis.before and not _within_level(m, axis):
+            spans = spans_within(axis, 0, image.shape[dim])
+            parts = [m.narrow(image, dim, span[0], len(span)) for span in spans]
+            image = m.cat([m.mean(part, dim, True) for part in parts], dim)
+            axis = replace(_UNPOOLED, count=len(parts))
         # TOSA never counts its own padding, so what must count becomes part of the input.
         margin = axis.before if count_include_pad else 0
         margins.append((margin, min(margin, max(axis.after(image.shape[dim]), 0))))
         even.append(replace(axis, before=axis.before - margin))
     image = m.pad(image, [(0, 0), *margins, (0, 0)], zero_point)
     return _from_image(m, _pool(m, image, even, emit), x.ndim)
+
+
+def _within_level(m: Maths, window: Window) -> bool:
+    limits = m.spec.level
+    return window.kernel <= limits["MAX_KERNEL"] and window.stride <= limits["MAX_STRIDE"]
 
 
 def _to_image(m: Maths, x: Array, rank: int) -> Array:

@@ -89,4 +89,4 @@ def _max_with_indices(m: Maths, x: Array, axes: Sequence[Axis]) -> tuple[Array, 
     else:
         ranks = m.where(is_peak, -positions.int(), -planes.shape[-1])
     best = m.reshape(m.abs(m.amax(ranks, -1, True)), (*planes.shape[:-1], *counts))
-    return peaks, m.as_index(m.cast(best, torch.int64))
+    return peaks, m.as_index(m.cast(m.floor(best), torch.int64))

@@ -89,8 +89,8 @@ def grid_sample(m: Maths, x: Array, grid: Array, mode: int, padding: int, corner
         axes.append(offsets)
     terms = []
     for corner in product(*axes):
-        index = m.floor(reduce(m.add, [offset for offset, _ in corner]))
-        term = m.gather(pixels, m.cast(m.reshape(index, (batch, -1)), torch.int32))
+        index = m.reshape(reduce(m.add, [offset for offset, _ in corner]), (batch, -1))
+        term = m.gather(pixels, m.floor(index))
         weights = [weight for _, weight in corner if weight is not None]
         terms.append(m.mul(term, reduce(m.mul, weights)) if weights else term)
     return channels_first(m, m.reshape(reduce(m.add, terms), (*grid.shape[:-1], channels)))

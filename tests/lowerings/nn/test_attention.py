@@ -10,6 +10,7 @@ from tests.lowerings.nn.batches import (
     on_every_version,
     operator_counts,
 )
+from tests.support.judge import assert_matches
 
 attend = F.scaled_dot_product_attention
 
@@ -80,3 +81,11 @@ def test_fused_layers(mask_type):
             call(torch._transformer_encoder_layer_fwd, x, *attention, False, True, *rest),
         ]
     )
+
+
+def test_long_sequences_store_no_matrix_of_floats():
+    x, band = randn(1, 300, 2), torch.ones(300, 300, dtype=torch.bool).tril(5)
+    causal = assert_matches(lambda x: attend(x, x, x, is_causal=True), (x,))
+    banded = assert_matches(lambda x: attend(x, x, x, band), (x,))
+    assert len(causal.flatbuffer) < band.numel() / 4
+    assert len(banded.flatbuffer) < band.numel() * 2

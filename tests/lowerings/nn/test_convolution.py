@@ -85,3 +85,9 @@ def test_wide_integers_are_refused():
     x, weight = torch.ones(1, 1, 3, 3, dtype=torch.int64), torch.ones(1, 1, 2, 2, dtype=torch.int64)
     with pytest.raises(TosagenError, match="convert it to a float type"):
         operator_counts(call(F.conv2d, x, weight))
+
+
+def test_depthwise_volumes_take_one_convolution_for_each_slice():
+    single = call(nn.Conv3d(16, 32, 3, 2, 1, groups=16), randn(2, 16, 6, 5, 4))
+    assert_all_match([single])
+    assert operator_counts(single)["DEPTHWISE_CONV2D"] == 3

@@ -29,6 +29,7 @@ def layers():
         call(nn.GroupNorm(2, 4), image),
         call(nn.LayerNorm(8), 300 * sequence),
         call(nn.RMSNorm(8), 300 * sequence),
+        call(nn.RMSNorm(8), sequence / 300),
         call(nn.Softmax(1), image),
         call(F.scaled_dot_product_attention, (sequence, sequence, sequence), is_causal=True),
         *(call(layer, image) for layer in (nn.GELU(), nn.SiLU(), nn.ELU(), nn.PReLU(4))),

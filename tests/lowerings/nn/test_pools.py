@@ -91,3 +91,9 @@ def test_integer_maximum():
 def test_unused_indices_cost_nothing():
     pool = call(lambda x: F.max_pool2d(x, 2, return_indices=True)[0], randn(1, 2, 4, 4))
     assert operator_counts(pool) == {"TRANSPOSE": 2, "MAX_POOL2D": 1}
+
+
+def test_windows_beyond_the_level():
+    x = randn(1, 2, 17000)
+    pools = [F.adaptive_avg_pool1d, F.adaptive_max_pool1d]
+    assert_all_match([call(pool, x, size) for pool in pools for size in (1, 2)], "TOSA-1.0+FP+8k")

@@ -12,7 +12,7 @@ import torch
 from tosagen.core.visitor import BuiltInVisitor, FunctionVisitor, NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.frontend.analysis import QUANTIZE_NAMESPACE
-from tosagen.frontend.decomposition import DATA_DEPENDENT, Decompositions
+from tosagen.frontend.decomposition import DATA_DEPENDENT, Decompositions, decomposition_of
 from tosagen.frontend.folding import broadcasts_widely, filled, fold, is_filler
 from tosagen.frontend.operands import hollow, is_constant, is_dynamic, map_tensors, tensors_in
 from tosagen.frontend.report import Problem
@@ -59,6 +59,7 @@ class Dispatcher:
         self.walk = walk
         self.session = walk.session
         self.m = Maths(walk.graph, self.call)
+        self._lacks_floats = self.session.quantized and not walk.graph.spec.support_float()
 
     def call(self, target: Target, *args: Any, **kwargs: Any) -> Any:
         """Lower an operator on behalf of a lowering."""
@@ -132,10 +133,15 @@ class Dispatcher:
             if binding is None or (binding.quantized is None and own.namespace != "aten"):
                 return self._on_codes(partial(self._run, visitor, own, binding), args)
         has_quantized = any(isinstance(tensor, Quantized) for tensor in tensors_in(args))
-        if has_quantized or own.namespace == QUANTIZE_NAMESPACE:
+        needs_floats = self._lacks_floats and (
+            has_quantized or any(t.dtype.is_floating_point for t in tensors_in([m.result]))
+        )
+        if has_quantized or needs_floats or own.namespace == QUANTIZE_NAMESPACE:
             result = integer.lower_quantized(m, target, args, binding)
             if result is not NotImplemented:
                 return result
+            if needs_floats and has_quantized and decomposition_of(target):
+                visitor = None  # Its parts may have integer recipes.
         if any(tensor.dtype.is_complex for tensor in tensors_in([args, m.result])):
             result, visitor = lower_complex(m, target, self.dequantize(args)), None
             if result is not NotImplemented:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,10 +16,11 @@ from tosagen.quantization.integer.fixed import LIMITS, Coding
 from tosagen.quantization.operators import name_of
 
 _FLOAT_MARK = "tosagen_float"
-_QUANTIZERS = ("quantize_per_tensor", "quantize_per_channel")
+_PASS_SCORES = ops.VIEWS | ops.CASTS | {"add", "sub", "masked_fill", "where"}
 _KEEP_CODES = ops.CLAMPS | ops.VIEWS | ops.MERGES | {"getitem"}
 
-_integer_nodes: WeakKeyDictionary[Maths, dict[Graph, set[Node]]] = WeakKeyDictionary()
+
+_surveys: WeakKeyDictionary[Maths, dict[Graph, Survey]] = WeakKeyDictionary()
 
 
 def keep_in_float(node: Node) -> None:
@@ -30,16 +32,43 @@ def is_kept_in_float(node: Node) -> bool:
     return _FLOAT_MARK in node.meta.get("custom", ())
 
 
-def ends_in_integers(m: Maths, node: Node) -> bool:
-    """Whether all that comes of a node is quantised again before anything needs it as floats."""
-    graphs = _integer_nodes.setdefault(m, {})
-    if node.graph not in graphs:
-        found = graphs[node.graph] = set()
-        for candidate in reversed(node.graph.nodes):
-            if candidate.op == "call_function" and not is_kept_in_float(candidate):
-                if not _gives_floats(candidate) or found.issuperset(candidate.users):
-                    found.add(candidate)
-    return node in graphs[node.graph]
+class Survey:
+    """Facts that take a pass over a whole graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @classmethod
+    def of(cls, m: Maths) -> Survey:
+        graph = m.node.graph
+        return _surveys.setdefault(m, {}).setdefault(graph, cls(graph))
+
+    @cached_property
+    def integer_nodes(self) -> set[Node]:
+        """The nodes of which all that comes is quantised again before floats are needed."""
+        found: set[Node] = set()
+        for node in reversed(self._graph.nodes):
+            computes = node.op == "call_function" and not is_kept_in_float(node)
+            if computes and (not _gives_floats(node) or found.issuperset(node.users)):
+                found.add(node)
+        return found
+
+    @cached_property
+    def is_8_bit(self) -> bool:
+        """Whether any int16 tensors only carry sums between 8-bit layers."""
+        wide: set[Node] = set()
+        for node in self._graph.nodes:
+            name, sources = name_of(node.target), node.all_input_nodes
+            if name == "quantize_per_tensor":
+                if node.args[-1] == torch.int16 and sources[0].op == "placeholder":
+                    return False
+            elif name == "dequantize_per_tensor":
+                wide.update([node] if torch.int16 in node.args else [])
+            elif not wide.isdisjoint(sources):
+                if name in ops.MULTIPLIERS:
+                    return False
+                wide.update([node] if name in ops.MOVES or name == "getitem" else [])
+        return True
 
 
 def _gives_floats(node: Node) -> bool:
@@ -89,8 +118,7 @@ def _gain_through(node: Node, user: Node) -> float | None:
         return factor
     if name in ("mul", "div") and isinstance(user.args[1], int | float) and user.args[1] > 0:
         factor = user.args[1] if name == "mul" else 1 / user.args[1]
-    elif name not in ops.VIEWS | ops.CASTS | {"add", "masked_fill", "where"}:
-        if name != "sub" or user.args[1] is node:
-            return None
+    elif name not in _PASS_SCORES or (name == "sub" and user.args[1] is node):
+        return None
     gain = softmax_gain(user)
     return gain and gain * factor

@@ -11,8 +11,8 @@ from tosagen.errors import TosagenError
 from tosagen.maths import Maths, Value
 from tosagen.quantization import operators as ops
 from tosagen.quantization.integer.constants import Stored
-from tosagen.quantization.integer.fixed import Held
-from tosagen.quantization.lookahead import ends_in_integers
+from tosagen.quantization.integer.fixed import Fixed, Held
+from tosagen.quantization.lookahead import Survey
 from tosagen.quantization.recipes import BY_NAME, BY_OPERATOR, Call, leaves
 from tosagen.quantization.recipes.boundaries import from_codes
 from tosagen.quantization.recipes.pointwise import fuse_into_table
@@ -42,14 +42,20 @@ def lower_quantized(m: Maths, target: Any, args: list[Any], binding: Binding | N
     operands = leaves(args)
     if any(isinstance(x, Value) and x.dtype.is_floating_point for x in operands):
         return NotImplemented
-    if not any(isinstance(x, Value | Held) and not isinstance(x, Stored) for x in operands):
-        if call.name not in _KEEP_CONSTANTS:
-            return call.again(call.map(lambda x: x.dequantize(m) if isinstance(x, Stored) else x))
-    elif m.spec.support_float() and call.name not in ops.MOVES and not ends_in_integers(m, m.node):
+    if any(isinstance(x, Value | Held) and not isinstance(x, Stored) for x in operands):
+        floats = m.spec.support_float() and call.name not in ops.MOVES
+        if floats and m.node not in Survey.of(m).integer_nodes:
+            return NotImplemented
+    elif not any(isinstance(x, Stored) for x in operands):
         return NotImplemented
+    elif call.name not in _KEEP_CONSTANTS:
+        return call.again(call.map(lambda x: x.dequantize(m) if isinstance(x, Stored) else x))
     result = fuse_into_table(call)
     if result is NotImplemented and recipe is not None:
         result = recipe(call, *args)
+    if isinstance(result, Fixed) and len(m.node.users) > 1 and call.is_whole_node:
+        # One shared RESCALE can fuse with the operator before it, and several cannot.
+        result = result if call.destination else result.compact(m)
     return _typed(result, m.result)
 
 

@@ -23,6 +23,7 @@ NORMS = _names("layer_norm native_layer_norm rms_norm group_norm native_group_no
 CASTS = _names("to _to_copy type_as")
 DROPOUTS = _names("dropout feature_dropout alpha_dropout feature_alpha_dropout")
 ATTENTION = "scaled_dot_product_attention"
+MULTIPLIERS = CONVOLUTIONS | PRODUCTS | {"addmm", "linear", ATTENTION}
 
 VIEWS = DROPOUTS | _names("""
     alias atleast_1d atleast_2d atleast_3d broadcast_to chunk clone contiguous detach expand

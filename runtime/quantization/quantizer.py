@@ -16,9 +16,10 @@ from tosagen.quantization.annotation.editing import (
     is_float,
     mutates,
     name,
+    value,
     varying_nodes,
 )
-from tosagen.quantization.annotation.observers import activation_spec, weight_spec
+from tosagen.quantization.annotation.observers import Interest, activation_spec, weight_spec
 from tosagen.quantization.annotation.placement import Placement, Site
 from tosagen.quantization.annotation.rewrites import rewrite
 from tosagen.quantization.annotation.settings import ModuleSettings, Setting, Settings
@@ -71,9 +72,8 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
             }
             if placement.is_quantized(node):
                 inputs |= self._constant_specs(node, varying)
-            elif node.op == "call_function":
-                if self._settings.of(node).is_float:
-                    keep_in_float(node)
+            elif node.op == "call_function" and self._settings.of(node).is_float:
+                keep_in_float(node)
             output = spec_at(node, placement.outputs[node]) if node in placement.outputs else None
             if inputs or output or placement.is_quantized(node):
                 node.meta[pt2e.Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(
@@ -85,17 +85,22 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
         """Whether the result lowers is for `tosagen.check` to say."""
 
     def _constant_specs(self, node: Node, varying: set[Node]) -> dict[Node, Any]:
-        """Only weights are quantised. The lowering keeps biases and other constants wider."""
+        """Factors are quantised. The lowering keeps biases and other constants wider."""
         kind = name(node)
-        if kind not in ops.CONVOLUTIONS and kind not in ("linear", "embedding"):
+        if kind not in ops.MULTIPLIERS and kind != "embedding":
             return {}
-        given = arguments(node)
-        weight = given["weight"]
-        if weight in varying or not is_float(weight):
-            return {}
-        axis = int(given.get("transposed") or "transpose" in kind)
-        per_channel = self._settings.of(node).per_channel
-        return {weight: weight_spec(axis if per_channel else None, self._qat)}
+        given, setting = arguments(node), self._settings.of(node)
+        specs = {}
+        for role, source in given.items():
+            if not isinstance(source, Node) or source in varying or not is_float(source):
+                continue
+            if role == "weight":
+                axis = int(given.get("transposed") or "transpose" in kind)
+                per_channel = setting.per_channel and value(source).ndim > 1
+                specs[source] = weight_spec(axis if per_channel else None, self._qat)
+            elif role not in ("bias", "attn_mask"):
+                specs[source] = activation_spec(setting.activations, Interest(), self._qat)
+        return specs
 
 
 def _refuse_hidden_writes(model: GraphModule) -> None:

@@ -55,8 +55,7 @@ def _fold(layer: Node, norm: Node) -> None:
     weight = weight * gain.view(*gain.shape, *(1,) * (weight.ndim - gain.ndim))
 
     new, dtype = Rewriter(layer), value(layer).dtype
-    layer.args = (layer.args[0], *(new.constant(t.to(dtype)) for t in (weight, bias))) + tuple(
-        layer.args[3:]
-    )
+    folded = (new.constant(tensor.to(dtype)) for tensor in (weight, bias))
+    layer.args = (layer.args[0], *folded, *layer.args[3:])
     layer.kwargs = {key: item for key, item in layer.kwargs.items() if key != "bias"}
     Rewriter(norm).finish(layer if name(norm) == "batch_norm" else [layer])

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from tosagen.quantization.annotation.editing import Rewriter, arguments, name, value
+from tosagen.quantization.operators import ATTENTION
 
 aten = torch.ops.aten
 
@@ -97,3 +98,30 @@ def expose_linear(node: Node, varying: set[Node]) -> None:
         linear = new(aten.linear.default, x, new(aten.t.default, weight), *operands)
         varying.add(linear)
         new.finish(linear)
+
+
+def share_heads(node: Node) -> None:
+    """Have attention read its keys and values once, where the model repeats them for each head."""
+    if name(node) != ATTENTION or len(node.args) < 3:
+        return
+    shared = [_unrepeated(operand) for operand in node.args[1:3]]
+    if None not in shared and value(node).ndim == 4:
+        node.args = (node.args[0], *shared, *node.args[3:])
+        node.kwargs = {**node.kwargs, "enable_gqa": True}
+
+
+def _unrepeated(node: Any) -> Node | None:
+    """`x`, if `node` is `x[:, :, None].expand(...)` with its two head axes then merged."""
+    if name(node) not in ("reshape", "view") or name(node.args[0]) != "expand":
+        return None
+    spread = node.args[0]
+    if (
+        name(spread.args[0]) != "unsqueeze"
+        or spread.args[0].args[1] != 2
+        or value(spread).ndim != 5
+    ):
+        return None
+    x: Node = spread.args[0].args[0]
+    batch, heads, repeats, *rest = value(spread).shape
+    fits = value(x).shape == (batch, heads, *rest)
+    return x if fits and value(node).shape == (batch, heads * repeats, *rest) else None

@@ -2,7 +2,8 @@
 
 A tensor gets no Q/DQ pair where the lowering carries it more exactly for about the same cost:
 between a layer and its activation, inside a chain of pointwise functions, from attention scores
-to their weighted sum, and along a residual stream that only norms read.
+to their weighted sum, and along a residual stream that norms read. What a layer adds to such a
+stream has 16 bits, since small rows in it matter as much as large ones once they are normalised.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ from tosagen.quantization.annotation.marks import MARK
 from tosagen.quantization.annotation.observers import Interest
 from tosagen.quantization.annotation.settings import Settings
 
-_MULTIPLIERS = ops.CONVOLUTIONS | ops.PRODUCTS | {"linear", ops.ATTENTION}
 _STREAMS = ops.NORMS | {"add", "sub", "mul", "embedding"}
+_BRANCHES = ops.CONVOLUTIONS | {"linear", "cat"}
 _SCORES = ops.VIEWS | ops.SUMS | {"masked_fill", "where"}
 
 # Beyond these, a function is flat to well within an 8-bit step.
@@ -115,9 +116,12 @@ class Placement:
         if not (ops.is_pointwise(node.target) and self.is_quantized(node) and is_float(node)):
             return
         roots = {n if MARK in n.meta else self._roots.get(n, n) for n in self._operands(node)}
-        if len(roots) == 1 and self._has_only_scalar_constants(node):
-            if not self._is_epilogue(node):
-                self._roots[node] = roots.pop()
+        if (
+            len(roots) == 1
+            and self._has_only_scalar_constants(node)
+            and not self._is_epilogue(node)
+        ):
+            self._roots[node] = roots.pop()
 
     def _find_wide_regions(self, node: Node) -> None:
         if not self.is_quantized(node):
@@ -147,16 +151,17 @@ class Placement:
         kind, consumer, alone = name(node), name(user), len(node.users) == 1
         if self._is_epilogue(user) or self._roots.get(user, user) is self._roots.get(node):
             return all(self._roots.get(n) is self._roots.get(user) for n in node.users)
-        if all(self._takes_scores(node, other) for other in node.users):
-            if kind in ops.PRODUCTS or (node in self._scores and kind not in ops.SOFTMAXES):
-                return True
-        if alone and (kind in ops.SOFTMAXES or (kind in ops.VIEWS and node not in self._held)):
-            if self._weighs_values(node, user):
-                return True
-        if self._is_move(node) or node in self._roots or user in self._roots:
+        scores = kind in ops.PRODUCTS or (node in self._scores and kind not in ops.SOFTMAXES)
+        if scores and all(self._takes_scores(node, other) for other in node.users):
+            return True
+        if alone and self._weighs_values(node, user):
+            return True
+        if self._is_move(node):
             return False
         if alone and consumer in ops.MERGES and not self._is_move(user):
             return kind not in ops.MERGES and kind not in ops.CASTS and user not in self._scores
+        if node in self._roots or user in self._roots:
+            return False
         if alone and kind in ops.CONVOLUTIONS and consumer in ops.BATCH_NORMS:
             return True
         if self._settings.of(node).activations != torch.int8 and MARK not in user.meta:
@@ -180,7 +185,7 @@ class Placement:
             if name(node) == "getitem" or self._is_wide(source, node):
                 continue
             held = self._held.get(source)
-            multiplied = name(node) in _MULTIPLIERS and not self._takes_scores(source, node)
+            multiplied = name(node) in ops.MULTIPLIERS and not self._takes_scores(source, node)
             if held is None or (multiplied and held.dtype != dtype):
                 self.edges[source, node] = Site(dtype, f"{source.name} {dtype}")
 
@@ -201,14 +206,23 @@ class Placement:
         wanted = [self._settings.of(user).activations for user in users]
         if node.op == "call_function" or not wanted:
             wanted.append(own)
+        if name(node) in _BRANCHES and self._only_joins_stream(node):
+            wanted.append(torch.int16)
         dtype = max(wanted, key=lambda candidate: candidate.itemsize)
         site = Site(dtype, node.name, self._interest(node, dtype))
         if (mark := node.meta.get(MARK)) is not None:
-            site = Site(mark.dtype or dtype, mark.group)
+            site = Site(mark.dtype or own, mark.group, site.interest)
         if not any(self._is_wide(node, user) for user in users):
             self.outputs[node] = self._held[node] = site
         elif leaves:
             self.edges[node, node.graph.output_node()] = Site(own, f"{node.name} {own}")
+
+    def _only_joins_stream(self, node: Node) -> bool:
+        """Whether all that reads a node is a norm, or a sum on the way to one."""
+        return bool(node.users) and all(
+            user in self._streams or (name(user) in ops.VIEWS and self._only_joins_stream(user))
+            for user in node.users
+        )
 
     def _inherited(self, node: Node) -> Site | None:
         """The site whose codes a node only moves."""

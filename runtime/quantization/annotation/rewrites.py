@@ -1,14 +1,14 @@
 """Bringing a float graph to operators that have integer recipes, before it is calibrated."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch.fx import Graph, GraphModule, Node
 
 from tosagen.core.specification import TosaSpecification
+from tosagen.frontend.decomposition import decomposition_of
+from tosagen.generated.enums import DType
 from tosagen.quantization.annotation import patterns, recurrent
 from tosagen.quantization.annotation.editing import (
     Rewriter,
@@ -32,16 +32,19 @@ def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> 
     graph = model.graph
     _drop_identities(graph)
     for node in _quantized(graph, settings):
+        patterns.share_heads(node)
         patterns.fuse_norm(node)
     graph.eliminate_dead_code()
     for _ in range(_ROUNDS):
         varying = varying_nodes(graph)
         for node in _quantized(graph, settings):
             patterns.expose_linear(node, varying)
-        expanded = [_expand(node, varying) for node in _quantized(graph, settings)]
+        expanded = [_expand(node, varying, spec) for node in _quantized(graph, settings)]
         if not any(expanded):
             break
         _drop_identities(graph)
+    for node in _quantized(graph, settings):
+        _cast_integer_operands(node)
     graph.eliminate_dead_code()
     model.recompile()
 
@@ -72,9 +75,19 @@ def _drop_identities(graph: Graph) -> None:
                 Rewriter(node).finish(node.args[0])
 
 
-def _expand(node: Node, varying: set[Node]) -> bool:
+def _cast_integer_operands(node: Node) -> None:
+    """Spell out a promotion to float, so that the integers get a calibrated range."""
+    if not is_pointwise(node.target) or not is_float(node):
+        return
+    for source in node.all_input_nodes:
+        if value(source).dtype in (torch.int32, torch.int64):
+            cast = Rewriter(node)(torch.ops.aten._to_copy.default, source, dtype=value(node).dtype)
+            node.replace_input_with(source, cast)
+
+
+def _expand(node: Node, varying: set[Node], spec: TosaSpecification) -> bool:
     if name(node) in recurrent.LAYERS + recurrent.CELLS:
-        recurrent.unroll(node)
+        recurrent.unroll(node, wide_gates=spec.supports("TABLE", input1=DType.INT16))
         return True
     decomposition = None if _lowers_whole(node, varying) else _decomposition(node)
     if decomposition is None:
@@ -96,11 +109,7 @@ def _decomposition(node: Node) -> Callable[..., Any] | None:
     target: Any = node.target
     if name(node) in _OWN:
         return _OWN[name(node)]
-    if target.namespace != "aten":
-        return None
-    if target._can_decompose():
-        return partial(target.decompose)
-    return decomposition_table.get(target)
+    return decomposition_of(target) if target.namespace in ("aten", "prims") else None
 
 
 def _variance(x: torch.Tensor, dim: Any = None, *flags: bool, **options: Any) -> torch.Tensor:

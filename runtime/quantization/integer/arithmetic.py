@@ -16,36 +16,48 @@ from tosagen.maths.value import broadcast_shape, collapse
 from tosagen.quantization.integer.constants import constant, extremes, reals_of, settle
 from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, power_above
 
-_LARGE_CONSTANT = 64
+_LARGE = 16
 """A constant with more elements is stored in 16 bits beside a coarse operand, not in 32."""
+_MOST_REDUCED = 4
+"""REDUCE_MAX is so slow on NPUs that longer rows are first folded in half by MAXIMUM."""
 _INT32_MAX = 2**31 - 1
 
 
 def align(m: Maths, a: Any, b: Any, scale: float | None = None) -> tuple[Fixed, Fixed, bool]:
     """Both in int32 at one scale, with room for their sum; and whether that would be coarse."""
-    fixed = [None if reals_of(x) is not None else settle(m, x).compact(m) for x in (a, b)]
-    coarse = all(x.coarse for x in fixed if x is not None)
-    operands: list[Any] = []
-    for x, given in zip(fixed, (a, b), strict=True):
-        reals = reals_of(given)
-        if reals is not None and coarse and collapse(reals).numel() > _LARGE_CONSTANT:
-            x = settle(m, given)
-        operands.append(reals if x is None else x)
+    operands: list[Any] = [settle(m, x) if (r := reals_of(x)) is None else r for x in (a, b)]
     held = [x for x in operands if isinstance(x, Fixed)]
-    if {x.width for x in held} == {torch.int8, torch.int16}:
-        # NPUs rescale operands as they read them, provided that both are of one type.
-        operands = [x.narrowed(m) for x in operands]
-    if scale is None:
-        bounds = [x.bounds if isinstance(x, Fixed) else extremes(x) for x in operands]
-        reach = sum(max(-low, high, 0) for low, high in bounds)
-        finest = max(held, key=lambda x: x.peak * x.scale)
-        scale = finest.scale * power_above(max(reach / finest.scale, finest.peak) / WIDE)
+    coarse = all(x.coarse for x in held)
+    if len(held) == 2:
+        operands = [x.compact(m) for x in held]
+    elif coarse and held[0].width != torch.int32:
+        large = [not isinstance(x, Fixed) and collapse(x).numel() > _LARGE for x in operands]
+        operands = [
+            settle(m, x) if big else y for x, y, big in zip((a, b), operands, large, strict=True)
+        ]
+    # NPUs rescale two narrow operands as they read them, provided that both are of one type.
+    held = [x for x in operands if isinstance(x, Fixed)]
+    fuses = len(held) == 2 and all(x.width != torch.int32 for x in held)
+    if fuses and held[0].width != held[1].width:
+        operands = [x.narrowed(m) for x in held]
+    scale = scale or _common_scale(operands)
     coding = Coding.of(torch.int32, scale)
     left, right = (
-        x.at(m, scale) if isinstance(x, Fixed) else constant(m, collapse(x), coding)
+        x.at(m, scale, fuses) if isinstance(x, Fixed) else constant(m, collapse(x), coding)
         for x in operands
     )
     return left, right, coarse
+
+
+def _common_scale(operands: Sequence[Any]) -> float:
+    bounds = [x.bounds if isinstance(x, Fixed) else extremes(x) for x in operands]
+    reach = sum(max(-low, high, 0) for low, high in bounds)
+    held = (x for x in operands if isinstance(x, Fixed))
+    largest = max(held, key=lambda x: (x.width == torch.int32, x.peak * x.scale))
+    steps = max(reach / largest.scale, largest.peak)
+    if largest.width == torch.int32 and 2**21 <= steps <= 1.99 * WIDE:
+        return largest.scale
+    return largest.scale * power_above(steps / WIDE)
 
 
 def combine(m: Maths, op: str, a: Any, b: Any, scale: float | None = None) -> Fixed:
@@ -113,7 +125,7 @@ def product(m: Maths, x: Array, y: Array, shift: int = 0) -> Value:
 def total(m: Maths, x: Fixed, dims: Dims) -> Fixed:
     """The sum over `dims`, which are kept."""
     reduced = axes(dims, x.ndim)
-    count, x = prod(x.shape[dim] for dim in reduced), x.centred(m, torch.int32)
+    count, x = prod(x.shape[dim] for dim in reduced), x.at(m, x.scale, fuses=True)
     if count * x.peak <= _INT32_MAX:
         data = sum_codes(m, x.data, reduced)
         return Fixed(data, x.scale, 0, count * x.low, count * x.high)
@@ -137,3 +149,15 @@ def sum_codes(m: Maths, x: Array, dims: Sequence[int]) -> Value:
     before, after = x.shape[: dims[0]], x.shape[dims[-1] + 1 :]
     summed = m.sum(m.reshape(x, (*before, -1, *after)), dims[0], True)
     return m.value(m.reshape(summed, (*before, *[1] * len(dims), *after)))
+
+
+def maximum(m: Maths, x: Fixed, dim: int) -> Fixed:
+    """The greatest along `dim`, which is kept, in the same coding."""
+    top = x
+    while x.shape and (size := top.shape[dim]) > _MOST_REDUCED:
+        half = (size + 1) // 2
+        halves = (top.moved(m.narrow(top.data, dim, at, half)) for at in (0, size - half))
+        first, second = (part.at(m, x.scale, fuses=True) for part in halves)
+        top = first.moved(m.maximum(first.data, second.data))
+    top = top.moved(m.amax(top.data, dim, True))
+    return top.recode(m, Coding.of(x.width, x.scale, x.zero_point))

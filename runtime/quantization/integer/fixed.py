@@ -149,12 +149,18 @@ class Fixed(Held):
     def quantize(self, m: Maths, coding: Coding) -> Fixed:
         return self.recode(m, coding).clamp(m, coding.low, coding.high)
 
-    def recode(self, m: Maths, coding: Coding) -> Fixed:
-        """Change type, scale and zero point, saturating at the limits of the type alone."""
+    def recode(self, m: Maths, coding: Coding, fuses: bool = False) -> Fixed:
+        """Change type, scale and zero point, saturating at the limits of the type alone.
+
+        `fuses` says that an NPU can do this as the next operator reads its operand.
+        """
         dtype, scale, zero_point = coding[:3]
         if (dtype, scale, zero_point) == (self.width, self.scale, self.zero_point):
             return self
-        x = self if self.width == torch.int8 else self.centred(m)
+        # Otherwise it fuses with a CAST, which is four times as fast as RESCALE is on int16.
+        x = self if self.width == torch.int8 else self.centred(m, None if fuses else torch.int32)
+        if (dtype, scale, zero_point) == (x.width, x.scale, x.zero_point):
+            return x
         ratio = x.scale / scale
         if dtype == torch.int32 and x.peak * ratio > 2 * WIDE:
             return x._recode_large(m, coding)
@@ -189,9 +195,9 @@ class Fixed(Held):
             data = rescale(m, data, 1.0, coding.dtype, peak=2**20)
         return Fixed.of(data, Coding.of(*coding[:3]))
 
-    def at(self, m: Maths, scale: float) -> Fixed:
+    def at(self, m: Maths, scale: float, fuses: bool = False) -> Fixed:
         """In int32 with no zero point, at a scale at which it fits."""
-        return self.recode(m, Coding.of(torch.int32, scale))
+        return self.recode(m, Coding.of(torch.int32, scale), fuses)
 
     def centred(self, m: Maths, width: torch.dtype | None = None) -> Fixed:
         """The same numbers exactly, with no zero point, and at least as wide as `width`."""
@@ -200,11 +206,7 @@ class Fixed(Held):
             return replace(x, coarse=True)
         if not self.zero_point and width in (None, torch.int16, self.width):
             return self
-        if self.width == torch.int16:
-            data: Array = rescale(m, self.data, 1.0, torch.int32, peak=2**15)
-        else:
-            data = self.data
-        zero = self.zero_point
+        data, zero = m.cast(self.data, torch.int32), self.zero_point
         data = m.value(m.sub(data, zero) if zero else data)
         return Fixed(data, self.scale, 0, self.low - zero, self.high - zero, self.coarse)
 

@@ -57,24 +57,22 @@ def interpolate(m: Maths, x: Value, function: Function, scale: float) -> Fixed:
 
 
 def _along_tangents(m: Maths, x: Value, function: Function, scale: float) -> Fixed:
-    """With only int8 tables: look up the nearest of 256 points and the slope there."""
-    samples = function(torch.arange(-32768 - 128, 32768, 128)).double().numpy()
-    before, points, after = samples[:-1:2], samples[1::2], samples[2::2]
-    points = np.clip((before + 6 * points + after) / 8, -32768, 32767)
-    slopes = (after - before) / _SEGMENT
+    """With only int8 tables: the high byte picks a line, and the low byte a point on it."""
+    samples = function(torch.arange(-32768, 32769, _SEGMENT // 2)).double().numpy()
+    starts, middles, ends = samples[:-1:2], samples[1::2], samples[2::2]
+    heights = np.clip((starts + 2 * middles + ends) / 4, -32768, 32767)
+    slopes = (ends - starts) / _SEGMENT
     steepest = float(np.abs(slopes).max()) or 1.0
 
-    index = rescale(m, x, 1 / _SEGMENT, torch.int8, peak=2**15)
-    whole = rescale(m, x, 1.0, torch.int32, peak=2**15)
-    rest = m.value(m.sub(whole, rescale(m, index, float(_SEGMENT), torch.int32, peak=128)))
-    # The last segment reaches twice as far as the others, so the distance is halved to fit.
-    distance = rescale(m, rest, 0.5, torch.int8, peak=_SEGMENT)
+    high = m.value(m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, 8], round=False))
+    low = m.value(m.elementwise("BITWISE_AND", [x, 255]))
+    index = rescale(m, high, 1.0, torch.int8, peak=128)
+    distance = rescale(m, low, 1.0, torch.int8, peak=255, output_zp=-128)
     slope = lookup(m, index, slopes / steepest * 127)
-    rise = Value(
-        m.builder.mul(slope.tensor, distance.tensor, output=DType.INT32), torch.int32, x.shape
-    )
-    rise = rescale(m, rise, 2 * steepest / 127 * _FRACTION, torch.int32, peak=2**14)
-    data = m.value(m.add(lookup_wide(m, index, points, _FRACTION), rise))
-    reach = np.abs(slopes) * np.where(np.arange(256) == 255, 256, 130) + steepest + 1
-    low, high = (points - reach).min() * _FRACTION, (points + reach).max() * _FRACTION
-    return Fixed(data, scale / _FRACTION, 0, int(low), int(high))
+    rise = m.builder.mul(slope.tensor, distance.tensor, output=DType.INT32)
+    gain = steepest / 127 * _FRACTION
+    climb = rescale(m, Value(rise, torch.int32, x.shape), gain, torch.int32, peak=2**14)
+    data = m.value(m.add(lookup_wide(m, index, heights, _FRACTION), climb))
+    reach = np.abs(slopes) * 128 + steepest + 1
+    least, most = (heights - reach).min() * _FRACTION, (heights + reach).max() * _FRACTION
+    return Fixed(data, scale / _FRACTION, 0, int(least), int(most))

@@ -10,7 +10,7 @@ import torch
 
 from tosagen.maths import Array, Maths, Value
 from tosagen.quantization.integer.arithmetic import combine
-from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Function
+from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Function, power_above
 from tosagen.quantization.integer.lookup import INT8_CODES, interpolate, lookup
 from tosagen.quantization.integer.rescale import rescale
 
@@ -30,10 +30,11 @@ def shift_right(m: Maths, x: Array, bits: Array | int) -> Value:
     return m.value(m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, bits], round=False))
 
 
-def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool) -> Fixed:
+def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool, unit: float = 1.0) -> Fixed:
     """`x ** (-1 / degree)` for a degree of 1 or 2, and int32 codes of at least `x.low >= 1`.
 
-    It is good to about 14 bits if `precise`, and otherwise to 8.
+    It is good to about 14 bits if `precise`, and otherwise to 8. Its scale is `unit` times a power
+    of two, so that a product with it can reach a wanted scale by a shift alone.
     """
     # Such values are one to a row. Laid side by side, they fill an NPU's lanes.
     flat = m.reshape(x.data, (1, -1))
@@ -43,10 +44,10 @@ def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool) -> Fixed:
     least = _TOP >> degree
     mantissa = shift_left(m, flat, shift)
     root = _of_mantissa(m, mantissa, least, lambda v: (v / least) ** (-1 / degree), precise)
-    rest = m.sub(most, shift)
-    root = root.at(m, 1 / WIDE)
+    largest = (x.scale * least / 2**most) ** (-1 / degree)
+    scale = unit * power_above(largest / WIDE / unit)
+    root, rest = root.at(m, scale / largest), m.sub(most, shift)
     data = shift_right(m, root.data, shift_right(m, rest, 1) if degree == 2 else rest)
-    scale = (x.scale * least / 2**most) ** (-1 / degree) / WIDE
     return Fixed(m.value(m.reshape(data, x.shape)), scale, 0, 0, root.high)
 
 
@@ -66,7 +67,7 @@ def _of_mantissa(m: Maths, x: Value, least: int, function: Function, precise: bo
     middle, half = (least + _TOP) // 2, (_TOP - least) // 2
     offset = m.value(m.sub(x, middle))
     if precise:
-        step, scale = half / 32512, 1 / 32000
+        step, scale = half / 32767, 1 / 32000
         index = rescale(m, offset, 1 / step, torch.int16, peak=half)
         return interpolate(m, index, lambda i: function(i.double() * step + middle) / scale, scale)
     step, coding = half / 127, Coding.covering(torch.int8, 0, 1)

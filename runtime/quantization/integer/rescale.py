@@ -58,8 +58,25 @@ def rescale(
         ratio = np.minimum(ratio, _SATURATING)
         if _exceeds(peak * ratio, _DEFINED / 2):
             tensor = _limit(m, tensor, _SATURATING / np.maximum(ratio, 2.0**-13))
+    elif isinstance(ratio, float) and dtype != torch.int32 and _is_shifted_product(tensor):
+        tensor, ratio = _multiply(m, tensor, ratio), 1.0
     output = m.storage(dtype)
     return Value(_emit(m, tensor, ratio, output, input_zp, output_zp), dtype, x.shape)
+
+
+def _is_shifted_product(x: Tensor) -> bool:
+    return x.producer is not None and x.producer.op == "MUL" and bool(x.producer.arguments["shift"])
+
+
+def _multiply(m: Maths, x: Tensor, ratio: float) -> Tensor:
+    """Scale a shifted product with MUL, whose output stage on an NPU has no room for a RESCALE."""
+    assert x.producer is not None
+    (multiplier,), (shift,) = encode(ratio, 31)
+    earlier = x.producer.arguments
+    combined = int(earlier["shift"]) + shift - 30
+    if multiplier == 2**30 and 0 < combined <= _MOST_SHIFT:
+        return m.builder.mul(earlier["input1"], earlier["input2"], shift=combined)
+    return m.builder.mul(x, m.number(multiplier, x), shift=shift)
 
 
 def _exceeds(values: Any, limit: float) -> bool:

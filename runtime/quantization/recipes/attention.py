@@ -17,23 +17,24 @@ from tosagen.quantization.integer.fixed import Fixed, Held
 from tosagen.quantization.integer.powers import inverse_root
 from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.elementwise import times
-from tosagen.quantization.recipes.layers import matrix_product, operand, product_of
+from tosagen.quantization.recipes.layers import matrix_product, operand, product_of, unquantized
 from tosagen.quantization.recipes.masks import add_masks, hide
 from tosagen.quantization.recipes.softmax import Softmax
 
 
-def weighted_sum(m: Maths, weights: Softmax, values: Held, alive: Array | None = None) -> Fixed:
+def weighted_sum(call: Call, weights: Softmax, values: Held, alive: Array | None = None) -> Fixed:
     """`weights @ values`, with zeros in the rows that are not `alive`.
 
     Dividing last lets each row's weights use every code, however flat or peaked the row is.
     """
+    m = call.m
     values = operand(m, values)
     precise = values.width != torch.int8
     terms = weights.terms_16(m) if precise else weights.terms_8(m)
-    inverse = inverse_root(m, weights.sums(m, terms), 1, precise)
+    mixed = replace(_by_shared_head(m, terms, values), coarse=False)
+    inverse = inverse_root(m, weights.sums(m, terms), 1, precise, call.unit / mixed.scale)
     if alive is not None:
         inverse = inverse.moved(m.mul(inverse.data, m.cast(alive, torch.int32)))
-    mixed = replace(_by_shared_head(m, terms, values), coarse=False)
     result = multiply(m, mixed, inverse, reach=1.02 * values.peak * values.scale)
     return replace(result, coarse=values.coarse)
 
@@ -49,9 +50,9 @@ def _by_shared_head(m: Maths, a: Fixed, b: Fixed) -> Fixed:
 
 @recipe(*ops.PRODUCTS)
 def matmul(call: Call, a: Any, b: Any) -> Any:
-    if isinstance(a, Softmax) and isinstance(b, Fixed) and min(a.ndim, b.ndim) > 1:
-        if a.dim in (-1, a.ndim - 1):
-            return weighted_sum(call.m, a, b)
+    weighs = isinstance(a, Softmax) and a.dim in (-1, a.ndim - 1) and isinstance(b, Fixed)
+    if weighs and min(a.ndim, b.ndim) > 1:
+        return weighted_sum(call, a, b)
     return product_of(call.m, a, b, None, call.destination)
 
 
@@ -60,7 +61,7 @@ def attention(call: Call, query: Any, key: Any, value: Any, mask: Any, *options:
     m, (dropout, causal, scale, _) = call.m, options
     refuse_training("attention dropout", dropout != 0)
     if not all(isinstance(x, Held) for x in (query, key, value)):
-        return NotImplemented
+        return unquantized(m)
     query, key = operand(m, query), operand(m, key)
     scores = _by_shared_head(m, query, key.moved(m.movedim(key.data, -1, -2)))
     scores = times(m, scores, query.shape[-1] ** -0.5 if scale is None else scale)
@@ -72,7 +73,7 @@ def attention(call: Call, query: Any, key: Any, value: Any, mask: Any, *options:
         reals = reals_of(bias)
         if reals is None or collapse(reals).any():
             scores = combine(m, "ADD", *add_masks(m, scores, bias, 1.0))
-    return weighted_sum(m, Softmax(scores, -1), value, _rows_alive(m, mask))
+    return weighted_sum(call, Softmax(scores, -1), value, _rows_alive(m, mask))
 
 
 def _rows_alive(m: Maths, mask: Any) -> Array | None:

@@ -52,6 +52,11 @@ class Call:
         """A coding that the result may as well be given at once."""
         return lookahead.destination(self.m.node) if self.is_whole_node else None
 
+    @property
+    def unit(self) -> float:
+        """The scale that the result will be brought to, if that is known."""
+        return self.destination.scale if self.destination else 1.0
+
     @cached_property
     def softmax_gain(self) -> float | None:
         return lookahead.softmax_gain(self.m.node) if self.is_whole_node else None

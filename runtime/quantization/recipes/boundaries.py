@@ -15,7 +15,7 @@ from tosagen.quantization.integer.arithmetic import combine, multiply
 from tosagen.quantization.integer.constants import Stored, constant, settle
 from tosagen.quantization.integer.fixed import LIMITS, Coding, Fixed, Held
 from tosagen.quantization.integer.rescale import rescale
-from tosagen.quantization.lookahead import coding_of
+from tosagen.quantization.lookahead import Survey, coding_of
 from tosagen.quantization.recipes.base import Call, recipe
 
 
@@ -119,10 +119,8 @@ def dequantize(call: Call, codes: Any, scale: Any, zero_point: Any, *_: Any) -> 
         return m.mul(m.sub(m.cast(codes, torch.float32), float(zero_point)), scale)
     if isinstance(codes, _Codes) and codes.known is not None:
         coding = _checked(coding_of(scale, zero_point, 0, 0, codes.dtype))
-        known = codes.known
-        if (known.scale, known.zero_point, known.dtype) == (scale, coding.zero_point, dtype):
-            return known
-        return replace(known, scale=scale, zero_point=coding.zero_point, dtype=dtype)
+        known = replace(codes.known, scale=scale, zero_point=coding.zero_point, dtype=dtype)
+        return replace(known, coarse=Survey.of(m).is_8_bit) if known.width == torch.int16 else known
     return from_codes(codes, scale, zero_point).settle(m).standing_for(dtype)
 
 

@@ -14,6 +14,7 @@ from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.lowerings.nn.accumulation import Arithmetic
 from tosagen.lowerings.nn.convolution import CONVOLUTIONS, convolve
+from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
 from tosagen.lowerings.nn.products import multiply, project
 from tosagen.maths import Array, Maths, Value
 from tosagen.quantization import operators as ops
@@ -30,6 +31,7 @@ Layer = Callable[[Value, Array, Array | None, Arithmetic], Array]
 """Takes the input's codes, the weights' and the bias, as `convolve` and `project` do."""
 
 _MOST_BIAS = {torch.int8: 2.0**30, torch.int16: 2.0**46}
+_MOST_STRIDE = 3
 _MOST_COARSE_DEPTH = 256
 """Up to this many terms, a dot product's bound is near enough for 16 bits to hold it."""
 
@@ -74,6 +76,13 @@ def operand(m: Maths, x: Held, width: torch.dtype | None = None) -> Fixed:
     if fixed.coarse and not m.supports("MATMUL", A=DType.INT16):
         return fixed.quantize(m, Coding.covering(torch.int8, *fixed.bounds))
     return fixed.narrowed(m)
+
+
+def unquantized(m: Maths) -> Any:
+    """What a product gives when one of its factors has no Q/DQ pair."""
+    if m.spec.support_float():
+        return NotImplemented
+    raise UnsupportedError("one of its factors, such as its weights, is not quantised", ("+FP",))
 
 
 def apply_weights(
@@ -136,9 +145,11 @@ def convolution(call: Call, *arguments: Any) -> Any:
     m = call.m
     x, weight, bias, *geometry = CONVOLUTIONS[str(call.target)](*arguments)
     if not (isinstance(x, Held) and isinstance(weight, Held)):
-        return NotImplemented
+        return unquantized(m)
 
     def layer(codes: Value, kernel: Array, offsets: Array | None, how: Arithmetic) -> Array:
+        if _cuts_patches(codes, kernel, *geometry):
+            return _project_patches(m, codes, kernel, offsets, how)
         return convolve(m, codes, kernel, offsets, *geometry, how)  # type: ignore[call-arg]
 
     transposed, groups, shape = geometry[3], geometry[5], [-1, *[1] * (weight.ndim - 2)]
@@ -164,6 +175,31 @@ def convolution(call: Call, *arguments: Any) -> Any:
     return y if fused else combine(m, "ADD", y, m.call(aten.reshape.default, bias, shape))
 
 
+def _cuts_patches(
+    x: Value, kernel: Array, stride: Any, padding: Any, dilation: Any, *rest: Any
+) -> bool:
+    """Whether a convolution cuts an image into tiles, at a stride that NPUs take tile by tile."""
+    if x.ndim != 4 or kernel.ndim != 4 or rest[0] or rest[-1] != 1 or isinstance(padding, str):
+        return False
+    tiles = (
+        per_axis(stride, 2) == list(kernel.shape[2:]) and not any(padding) and max(dilation) == 1
+    )
+    return tiles and max(stride) > _MOST_STRIDE
+
+
+def _project_patches(
+    m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic
+) -> Array:
+    (batch, channels), (height, width) = x.shape[:2], kernel.shape[2:]
+    rows, columns = x.shape[2] // height, x.shape[3] // width
+    image = channels_last(m, m.slice(x, [0] * 4, [batch, channels, rows * height, columns * width]))
+    # Each strip of tiles is an image of its own, in which a tile's row is one pixel.
+    strips = channels_first(m, m.reshape(image, (batch * rows, height, columns, -1)))
+    taps = channels_first(m, m.reshape(channels_last(m, kernel), (kernel.shape[0], height, 1, -1)))
+    y = convolve(m, strips, taps, bias, [1], [0], [1], False, [0], 1, how)
+    return channels_first(m, m.reshape(channels_last(m, y), (batch, rows, columns, -1)))
+
+
 def _pairwise(m: Maths, a: Fixed, b: Fixed, depth: int, to: Coding | None) -> Accumulator:
     peak = float(depth * a.peak * b.peak)
     peak = min(peak, 2**31 - 1) if a.width == torch.int8 else peak
@@ -184,7 +220,7 @@ def matrix_product(m: Maths, a: Held, b: Held, to: Coding | None) -> Fixed:
 def _dense(m: Maths, x: Any, weight: Any, bias: Any, to: Coding | None) -> Any:
     """`x @ weight.T + bias`."""
     if not (isinstance(x, Held) and isinstance(weight, Held)):
-        return NotImplemented
+        return unquantized(m)
     known = reals_of(bias)
     if isinstance(weight, Stored) and weight.ndim == 2:
         scales = _channel_scales(weight, 0)
@@ -218,7 +254,7 @@ def product_of(m: Maths, a: Any, b: Any, bias: Any, to: Coding | None) -> Any:
     if isinstance(b, Stored) and b.ndim == 2:
         return _dense(m, a, m.call(aten.t.default, b), bias, to)
     if not (isinstance(a, Held) and isinstance(b, Held)):
-        return NotImplemented
+        return unquantized(m)
     y = matrix_product(m, a, b, to if bias is None else None)
     return y if bias is None else combine(m, "ADD", y, bias)
 

@@ -88,8 +88,9 @@ def embedding(call: Call, table: Any, *rest: Any) -> Any:
         rows = combine(m, "SUB", rows, _pick(call, table.zero_point.expand_as(table.scale), rest))
     scales = settle(m, table.scale)
     picked = scales.moved(call.again([scales.data, *rest]))
-    # Rows differ in size, so only those within a fair factor of the largest are coarse.
-    return replace(multiply(m, rows, picked), coarse=scales.low * 64 >= scales.high)
+    # Sixteen bits hold the result only if a typical row is within a fair factor of the largest.
+    alike = bool(table.scale.median() * 16 >= table.scale.max())
+    return replace(multiply(m, rows, picked), coarse=alike)
 
 
 @recipe("tril", "triu")

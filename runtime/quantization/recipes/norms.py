@@ -24,34 +24,43 @@ _MOST_COARSE_LENGTH = 1024
 _SUM_BITS = 30
 
 
-def normalize(m: Maths, x: Fixed, length: int, eps: float, centre: bool) -> Fixed:
+def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fixed:
     """Bring each run of `length` elements to a mean square of 1."""
-    shape, precise = x.shape, not x.coarse or length > _MOST_COARSE_LENGTH
+    m, shape, precise = call.m, x.shape, not x.coarse or length > _MOST_COARSE_LENGTH
     x = x.compact(m)
     if shape[-1:] != (length,):
         x = x.moved(m.reshape(x.data, (-1, length)))
-    # Deviations get as many bits as let a row be shifted up until its squares fill the sum.
     reach = sqrt((x.peak * x.scale) ** 2 + eps)
+    # Precise deviations get as many bits as let a row be shifted up until its squares fill the sum.
     unit = x.scale * power_above(reach / x.scale / 2 ** min(22, 29 - log2(length) / 2))
     if centre:
-        mean = replace(total(m, x, -1).times(1 / length), coarse=not precise)
-        deviations = combine(m, "SUB", x, mean, unit)
-    else:
-        deviations = x.at(m, unit)
-    shift = max(ceil(log2(length * (reach / unit) ** 2)) - _SUM_BITS, 0)
-    data, floor = deviations.data, eps * length / unit**2
-    squares = m.add(m.sum(product(m, data, data, shift), -1, True), max(round(floor / 2**shift), 1))
+        mean = total(m, x, -1).times(1 / length)
+        x = combine(m, "SUB", x, replace(mean, coarse=not precise), unit)
     if precise:
-        # That sum is an estimate, which tells how far each row can be shifted up for a finer one.
-        room = shift_right(m, m.maximum(m.sub(headroom(m, m.add(squares, length)), 1), 0), 1)
-        data, root = shift_left(m, data, room), shift_left(m, round(sqrt(floor)), room)
-        squares = m.sum(product(m, data, data, shift), -1, True)
-        squares = m.maximum(m.add(squares, product(m, root, root, shift)), 1)
-        deviations = Fixed(data, unit, 0, -(2**30), 2**30)
-    mean_square = Fixed(m.value(squares), unit**2 * 2**shift / length, 0, 1, 2**31 - 1)
-    inverse = inverse_root(m, mean_square, 2, precise)
-    y = multiply(m, replace(deviations, coarse=False), inverse, reach=1.25 * sqrt(length))
+        deviations, squares = _precise_squares(m, x.at(m, unit), reach, eps)
+    else:
+        deviations = replace(x.narrowed(m), coarse=False)
+        step = length * reach**2 / 2**_SUM_BITS
+        terms = multiply(m, deviations, deviations).at(m, step)
+        sums = m.add(m.sum(terms.data, -1, True), max(round(eps * length / step), 1))
+        squares = Fixed(m.value(sums), step, 0, 1, 2**31 - 1)
+    inverse = inverse_root(m, squares.times(1 / length), 2, precise, call.unit / deviations.scale)
+    y = multiply(m, deviations, inverse, reach=1.25 * sqrt(length))
     return replace(y.moved(m.reshape(y.data, shape)), coarse=not precise)
+
+
+def _precise_squares(m: Maths, x: Fixed, reach: float, eps: float) -> tuple[Fixed, Fixed]:
+    """Give `x` with each row shifted up as far as it can be, and those rows' sums of squares."""
+    length = x.shape[-1]
+    shift = max(ceil(log2(length * (reach / x.scale) ** 2)) - _SUM_BITS, 0)
+    floor = eps * length / x.scale**2
+    estimate = m.sum(product(m, x.data, x.data, shift), -1, True)
+    ceiling = m.add(estimate, round(floor / 2**shift) + length)
+    room = shift_right(m, m.maximum(m.sub(headroom(m, ceiling), 1), 0), 1)
+    data, root = shift_left(m, x.data, room), shift_left(m, round(sqrt(floor)), room)
+    sums = m.add(m.sum(product(m, data, data, shift), -1, True), product(m, root, root, shift))
+    squares = Fixed(m.value(m.maximum(sums, 1)), x.scale**2 * 2**shift, 0, 1, 2**31 - 1)
+    return Fixed(data, x.scale, 0, -(2**30), 2**30), squares
 
 
 def _affine(
@@ -81,14 +90,14 @@ def _with_statistics(call: Call, y: Fixed) -> Any:
 
 @recipe("layer_norm", "native_layer_norm")
 def layer_norm(call: Call, x: Any, shape: list[int], weight: Any, bias: Any, *rest: Any) -> Any:
-    y = normalize(call.m, settle(call.m, x), prod(shape), rest[0], centre=True)
+    y = normalize(call, settle(call.m, x), prod(shape), rest[0], centre=True)
     return _with_statistics(call, _affine(call.m, y, weight, bias))
 
 
 @recipe("rms_norm")
 def rms_norm(call: Call, x: Any, shape: list[int], weight: Any, eps: float | None) -> Fixed:
     eps = torch.finfo(x.dtype).eps if eps is None else eps
-    y = normalize(call.m, settle(call.m, x), prod(shape), eps, centre=False)
+    y = normalize(call, settle(call.m, x), prod(shape), eps, centre=False)
     return _affine(call.m, y, weight, None)
 
 
@@ -97,7 +106,7 @@ def group_norm(call: Call, x: Any, *_: Any) -> Any:
     if call.name == "instance_norm" and not call.named("use_input_stats"):
         return batch_norm(call, x)
     m, groups = call.m, call.named("num_groups", call.named("group", x.shape[1]))
-    y = normalize(m, settle(m, x), prod(x.shape[1:]) // groups, call.named("eps"), centre=True)
+    y = normalize(call, settle(m, x), prod(x.shape[1:]) // groups, call.named("eps"), centre=True)
     y = _affine(m, y, call.named("weight"), call.named("bias"), _channels(x))
     return _with_statistics(call, y)
 

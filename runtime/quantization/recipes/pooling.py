@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.layers import Accumulator
 
 _RANKS = (1, 2, 3)
-_MOST_TAPS = 256
+_LANES = 8
+_MOST_TAPS, _MOST_PLANE = 256, 4096
 """A larger window would make a needlessly large kernel of ones."""
 _MOST_OVERSHOOT = 2
 """Cubic and Lanczos filters ring, to less than this many times their input."""
@@ -72,7 +73,10 @@ def _average(
     divisors = torch.tensor(divisor or pooling.window_sizes(x.data, axes, count_padding).tolist())
     uniform = divisors.numel() == 1 and divisors.min() > 0
     x = x.times(1 / float(divisors)) if uniform else x
-    if native and taps <= _MOST_TAPS:
+    whole = [window.spans() for window in windows] == [[range(n)] for n in x.shape[-len(axes) :]]
+    if native and uniform and whole and taps <= _MOST_PLANE:
+        sums = _sum_planes(m, x, len(axes), to)
+    elif native and taps <= _MOST_TAPS:
         sums = _sum_by_convolution(m, x, windows, to if uniform else None)
     else:
         sums = _sum_by_reduction(m, x, axes)
@@ -81,6 +85,17 @@ def _average(
     factors = 1 / divisors.double()
     coding = Coding.covering(torch.int32, 0, float(factors.abs().max()))
     return multiply(m, sums, constant(m, factors, coding))
+
+
+def _sum_planes(m: Maths, x: Fixed, rank: int, to: Coding | None) -> Fixed:
+    """Channels are laid out as columns, since a lone output pixel leaves most of an NPU idle."""
+    channels, taps = x.shape[-rank - 1], prod(x.shape[-rank:])
+    lanes = gcd(channels, _LANES)
+    pixels = m.movedim(m.reshape(x.data, (-1, channels, taps)), 1, -1)
+    columns = x.moved(m.movedim(m.reshape(pixels, (-1, taps, channels // lanes, lanes)), -1, 1))
+    windows = pooling.adaptive_windows(columns.data, 2, [1, channels // lanes])
+    sums = _sum_by_convolution(m, columns, [w for w in windows if isinstance(w, Window)], to)
+    return sums.moved(m.reshape(m.movedim(sums.data, 1, -1), x.shape[:-rank] + (1,) * rank))
 
 
 def _sum_by_convolution(m: Maths, x: Fixed, windows: Sequence[Window], to: Coding | None) -> Fixed:

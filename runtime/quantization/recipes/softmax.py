@@ -10,7 +10,7 @@ import torch
 
 from tosagen.maths import Maths
 from tosagen.quantization import operators as ops
-from tosagen.quantization.integer.arithmetic import combine, multiply, total
+from tosagen.quantization.integer.arithmetic import combine, maximum, multiply, total
 from tosagen.quantization.integer.constants import settle
 from tosagen.quantization.integer.fixed import Coding, Fixed, Held
 from tosagen.quantization.integer.lookup import INT8_CODES, interpolate, lookup, lookup_wide
@@ -36,18 +36,17 @@ class Softmax(Held):
     def __post_init__(self) -> None:
         self.shape = self.scores.shape
 
-    def settle(self, m: Maths) -> Fixed:
+    def settle(self, m: Maths, unit: float = 1.0) -> Fixed:
         terms = self.fine_terms(m)
-        inverse = inverse_root(m, self.sums(m, terms), 1, precise=True)
+        inverse = inverse_root(m, self.sums(m, terms), 1, True, unit / terms.scale)
         return replace(multiply(m, terms, inverse, reach=1.01), coarse=False)
 
     def gaps(self, m: Maths, offset: float = 0.0) -> Fixed:
         """Each score less its row's maximum, plus `offset`."""
         x = self.scores.compact(m)
-        top = x.moved(m.amax(x.data, self.dim, True))
-        gaps = combine(m, "SUB", x, top)
-        gaps = replace(gaps, high=0)
-        return combine(m, "ADD", replace(gaps, coarse=False), offset) if offset else gaps
+        top = maximum(m, x, self.dim)
+        gaps = replace(combine(m, "SUB", x, top), high=0, coarse=False)
+        return combine(m, "ADD", gaps, offset) if offset else gaps
 
     def terms_8(self, m: Maths) -> Fixed:
         """The exponentials in int8, scaled so that each row's largest is 1."""
@@ -65,7 +64,7 @@ class Softmax(Held):
             entries = (index.decode(INT8_CODES).double() * power).exp().numpy() * _ONE
             terms = Fixed(lookup_wide(m, index.data, entries), 1 / _ONE, 0, 0, _ONE)
         else:
-            top = 127 * 256
+            top = 32767
             step = _CUTOFF_16 / power / (top + 32768)
             index = self.gaps(m, top * step).quantize(m, Coding.of(torch.int16, step))
             terms = interpolate(
@@ -88,7 +87,7 @@ class Softmax(Held):
 @recipe(*ops.SOFTMAXES)
 def softmax(call: Call, x: Any, dim: int, *_: Any) -> Held:
     pending = Softmax(settle(call.m, x), dim)
-    return pending if call.destination is None else pending.settle(call.m)
+    return pending if call.destination is None else pending.settle(call.m, call.unit)
 
 
 @recipe(*ops.LOG_SOFTMAXES)

@@ -99,7 +99,9 @@ class _Converter:
         arguments |= unsigned_arguments(operator)
         if self._lifts_scalars:
             arguments |= lifted_arguments(target, operator, arguments)
-        if self._same_version and operator.op == "DIM":
+        # Arm's conformance tests require a 1.x SLICE with a size of -1 to be refused.
+        strict_slice = operator.op == "SLICE" and not load_schema(source.spec.wire).legacy
+        if strict_slice or (self._same_version and operator.op == "DIM"):
             target.emit(operator.op, arguments, outputs)
         else:
             emit_equivalent(target, operator.op, arguments, outputs)

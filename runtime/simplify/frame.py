@@ -72,9 +72,11 @@ class _Part(NamedTuple):
 
 
 @memoised
-def frame_of(stored: Shape, runs: Runs, shape: Shape, roles: Roles) -> Frame | None:
+def frame_of(
+    stored: Shape, runs: Runs, shape: Shape, innermost: int | None, roles: Roles
+) -> Frame | None:
     """Find a frame in which an operand needs no TRANSPOSE, and if possible no RESHAPE."""
-    parts = _parts(runs, shape, roles)
+    parts = _parts(runs, shape, innermost, roles)
     if not parts or len(parts) > MAX_RANK:
         return None
     perms = tuple(sorted(range(len(parts)), key=lambda i: (-parts[i].stride, -parts[i].size)))
@@ -92,7 +94,7 @@ def _sizes(extents: tuple[Extent, ...], original: Shape) -> Shape:
     return tuple(extent.within(original) for extent in extents)
 
 
-def _parts(runs: Runs, shape: Shape, roles: Roles) -> list[_Part] | None:
+def _parts(runs: Runs, shape: Shape, innermost: int | None, roles: Roles) -> list[_Part] | None:
     """Cut the runs wherever the role changes."""
     spans: list[list[int]] = []
     for axis, role in enumerate(roles):
@@ -107,8 +109,8 @@ def _parts(runs: Runs, shape: Shape, roles: Roles) -> list[_Part] | None:
     for (axis, *_), pieces in zip(spans[::-1], cut[::-1], strict=True):
         if roles[axis] == ACTIVE and len(pieces) > 1:
             return None
-        # An active axis of size 1 could go anywhere. It stays in front of its neighbour.
-        unit = (1, parts[-1].size * parts[-1].stride if parts else 1)
+        # An active axis of size 1 could go anywhere: last if it was, or else before its neighbour.
+        unit = (1, parts[-1].size * parts[-1].stride if parts and axis != innermost else 1)
         parts += [_Part(size, stride, axis) for size, stride in pieces[::-1] or [unit]]
     return parts[::-1]
 

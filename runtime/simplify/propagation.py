@@ -118,7 +118,9 @@ class _Propagation:
             return None
         if operator.op == "RESHAPE":
             cause = view.cause if len(view.runs) > 1 else operator
-            return View(view.stored, view.runs, output.shape, cause)
+            stays_last = view.innermost == source.rank - 1
+            innermost = output.rank - 1 if stays_last else None
+            return View(view.stored, view.runs, output.shape, innermost, cause)
         values = known_values(operator.arguments["perms"])
         data = view.stored.data
         if values is None or (data is not None and data.size >= LARGE and self.uses[source] > 1):
@@ -128,7 +130,8 @@ class _Propagation:
         if runs is None:
             view = View.of(self._tensor(source))
             runs = transposed(view.runs, view.shape, perms)
-        return None if runs is None else View(view.stored, runs, output.shape, operator)
+        innermost = perms.index(view.innermost) if view.innermost in perms else None
+        return None if runs is None else View(view.stored, runs, output.shape, innermost, operator)
 
     def _in_best_frame(self, operator: Operator) -> View | None:
         """Run the operator on operands as they are stored, unless moving them is cheaper."""
@@ -150,7 +153,7 @@ class _Propagation:
         )
         if staying < min(costs):
             return None
-        frame = frames[costs.index(min(costs))]
+        frame = list(frames)[costs.index(min(costs))]
         moved = []
         for tensor in operands:
             view = _entered(frame, self._view(tensor), operator)
@@ -159,22 +162,23 @@ class _Propagation:
             moved.append(self.emitter.materialise(view))
         arguments = arguments_in(frame, operator, moved)
         result = self.emitter.emit(operator, operator.op, arguments, output.dtype)
-        cause = next(view.cause for view in map(self._view, operands) if view.steps)
-        return View(result, frame.leave(output.shape), output.shape, cause)
+        return frames[frame]._replace(
+            stored=result, runs=frame.leave(output.shape), shape=output.shape
+        )
 
-    def _frames(self, operator: Operator, operands: list[Tensor]) -> list[Frame]:
-        """List the frames that the operands are stored in, other than the operator's own."""
+    def _frames(self, operator: Operator, operands: list[Tensor]) -> dict[Frame, View]:
+        """Find the frames that operands are stored in, other than the operator's own."""
         views = [self.views[t] for t in operands if t in self.views]
         views = [view for view in views if view.stored.data is None and view.steps]
         if not views:
-            return []
+            return {}
         roles = roles_of(operator, operands)
-        frames: list[Frame] = []
+        frames: dict[Frame, View] = {}
         for view in views:
             if ACTIVE in roles or view.shape == operator.outputs[0].shape:
-                frame = frame_of(view.stored.shape, view.runs, view.shape, roles)
+                frame = frame_of(view.stored.shape, view.runs, view.shape, view.innermost, roles)
                 if frame and frame not in frames and fits(operator, frame):
-                    frames.append(frame)
+                    frames[frame] = view
                     if len(frames) == _MOST_FRAMES:
                         break
         return frames
@@ -217,4 +221,4 @@ class _Propagation:
 
 def _entered(frame: Frame, view: View, cause: Operator | None) -> View | None:
     runs = frame.enter(view.runs, view.shape)
-    return None if runs is None else View(view.stored, runs, frame.shape(view.shape), cause)
+    return None if runs is None else View(view.stored, runs, frame.shape(view.shape), None, cause)

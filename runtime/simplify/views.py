@@ -19,12 +19,14 @@ class View(NamedTuple):
     stored: Tensor
     runs: Runs
     shape: Shape
+    innermost: int | None
+    """The axis that is stored last, if known. The runs cannot tell that of an axis of size 1."""
     cause: Operator | None = None
     """The operator to which the pending ones are traced."""
 
     @staticmethod
     def of(tensor: Tensor) -> "View":
-        return View(tensor, in_order(tensor.shape), tensor.shape)
+        return View(tensor, in_order(tensor.shape), tensor.shape, tensor.rank - 1)
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -82,3 +82,30 @@ def test_tables_and_their_clamps_merge():
     x = b.clamp(graph.add_input((2000,), INT8), min_val=-100, max_val=90)
     x = b.table(b.table(x, constant(graph, (256,), INT8)), constant(graph, (256,), INT8))
     assert simplified(graph, b.clamp(x, min_val=-3, max_val=127)) == {"TABLE": 1}
+
+
+@pytest.mark.parametrize("all_convolutions", [True, False])
+def test_batch_norm_folds_into_each_group(all_convolutions):
+    graph, b = start()
+    second = convolve(graph, "DEPTHWISE_CONV2D")
+    joined = b.concat([convolve(graph), second if all_convolutions else b.abs(second)], axis=3)
+    factors, offsets = (constant(graph, (1, 1, 1, 12)) for _ in range(2))
+    left = simplified(graph, b.add(b.mul(joined, factors), offsets))
+    assert left["MUL"] == left["ADD"] == (0 if all_convolutions else 1)
+
+
+@pytest.mark.parametrize(
+    ("padding", "filler", "pads"),
+    [
+        ([0, 0, 0, 1, 1, 0, 0, 0], 7, 0),
+        ([0, 0, 0, 1, 1, 0, 0, 0], 0, 1),
+        ([0, 0, 0, 3, 0, 0, 0, 0], 7, 1),
+        ([1, 0, 0, 1, 0, 0, 0, 0], 7, 1),
+    ],
+)
+def test_a_narrow_border_of_zeros_joins_the_convolution(padding, filler, pads):
+    graph, b = start()
+    x = b.pad(graph.add_input((1, 5, 5, 2), INT8), padding=padding, pad_const=filler)
+    weight, bias = constant(graph, (4, 3, 3, 2), INT8), constant(graph, (4,), DType.INT32)
+    result = b.conv2d(x, weight, bias, **PLAIN | {"pad": [1, 1, 0, 0]}, input_zp=7)
+    assert simplified(graph, result)["PAD"] == pads

@@ -105,3 +105,11 @@ def test_values_are_moved_before_they_are_widened():
     ]
     assert simplified(graph, b.add(*wide)) == {"TRANSPOSE": 1, "RESCALE": 2, "ADD": 1}
     assert [t.producer.op for t in graph.outputs[0].producer.inputs] == ["RESCALE", "RESCALE"]
+
+
+def test_single_channels_are_joined_where_they_were_stored():
+    graph, b = start()
+    x = b.transpose(graph.add_input((1, 4, 5, 3), FP32), perms=NCHW)
+    maps = b.concat([b.reduce_sum(x, axis=1), b.reduce_max(x, axis=1)], axis=1)
+    left = simplified(graph, b.transpose(maps, perms=NHWC))
+    assert left == {"REDUCE_SUM": 1, "REDUCE_MAX": 1, "CONCAT": 1}

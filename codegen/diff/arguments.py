@@ -128,7 +128,7 @@ def _show_type(argument: Argument) -> str:
     if _container(argument) is None:
         return element_type(argument)
     parts = ", ".join(filter(None, (argument.element_type, argument.scale_type)))
-    return f"{argument.type}{f'<{parts}>' if parts else ''} {_shape(argument)}"
+    return f"{argument.type}{f'<{parts}>' if parts else ''} {_shape(argument)}".removesuffix(" []")
 
 
 def _shape(argument: Argument) -> str:
@@ -162,11 +162,17 @@ def _rank(was: Argument, now: Argument, spec: Spec) -> Iterator[Finding]:
 
 
 def _limits(old: Operator, new: Operator) -> Iterator[Finding]:
-    before, after = (
-        {f"{limit.value} <= {limit.limit}" for each in operator.arguments for limit in each.limits}
-        for operator in (old, new)
-    )
+    before, after = _limits_of(old), _limits_of(new)
     for limit in sorted(before - after):
         yield "limit-removed", (limit.replace(" ", ""),), False, f"no longer requires {limit}"
     for limit in sorted(after - before):
         yield "limit-added", (limit.replace(" ", ""),), True, f"requires {limit}"
+
+
+def _limits_of(operator: Operator) -> set[str]:
+    """1.0 writes a list's length as `tensor_list_shape(x)`, and 1.1 puts `length` round that."""
+    limits = (limit for argument in operator.arguments for limit in argument.limits)
+    return {
+        re.sub(r"length\((tensor_list_shape\(\w+\))\)", r"\1", f"{limit.value} <= {limit.limit}")
+        for limit in limits
+    }

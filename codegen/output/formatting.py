@@ -1,8 +1,10 @@
 """Runs black over rendered source, on every core."""
 
 import gc
+import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -43,12 +45,19 @@ def _format_all(texts: list[str]) -> list[str | ValueError]:
         pool = ProcessPoolExecutor(workers, initializer=_start_worker)
     except (OSError, NotImplementedError):  # Some containers have no shared memory.
         return list(map(_format, texts))
+    others = set(multiprocessing.active_children())
     try:
-        return list(pool.map(_format, texts))
+        # Not `pool.map`, which cancels its futures on an interrupt: a broken pool trips on those.
+        futures = [pool.submit(_format, text) for text in texts]
+        return [future.result() for future in futures]
     except BrokenProcessPool:
         raise TosagenError("a formatting process was killed; nothing was written") from None
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()  # An interrupt does not wait for a long file.
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
 
 
 def _cores() -> int:
@@ -59,6 +68,13 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent winds the pool down.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # Collections then skip all that was inherited.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _format(source: str) -> str | ValueError:

@@ -153,6 +153,12 @@ def test_renaming_a_type_variable_changes_no_row(write):
     assert severities(TINY, path) == [("type-variables-changed:MAX_POOL2D", COMPATIBLE)]
 
 
+def test_the_two_spellings_of_a_lists_length_are_one_limit(write):
+    old = write(edited(("rank(shape)", "tensor_list_shape(input1)")), "old.xml")
+    new = write(edited(("rank(shape)", "length(tensor_list_shape(input1))")), "new.xml")
+    assert changes(old, new) == {}
+
+
 def test_renaming_a_profile_changes_no_row(write):
     path = write(TINY_TEXT.replace("PRO-INT", "BI"))
     assert severities(path, TINY) == [("profile-renamed:BI", BREAKING)]

@@ -20,8 +20,8 @@ WHOLE = bool(os.environ.get("TOSAGEN_WHOLE_HISTORY"))
 NEWEST = 102
 READ = range(2, NEWEST + 1) if WHOLE else (2, 14, 15, 29, 45, 73, 90, 96)
 GENERATED = range(64, NEWEST + 1) if WHOLE else (73,)
-RESPELT = (32, 46, 56)
-"""These only interleave inputs and attributes anew, or write a scalar in another way."""
+RESPELT = (32, 46, 56, 79)
+"""These only interleave inputs and attributes anew, or respell a scalar or a limit."""
 
 IMPORT_EVERY_MODULE = """
 import importlib, pkgutil, mine

@@ -1,5 +1,6 @@
 """Arm's generated graphs, and running them on Arm's reference model."""
 
+import ast
 import json
 import os
 import subprocess
@@ -17,6 +18,21 @@ VERSIONS = ("1.0", "1.1")
 
 class ReferenceFailure(Exception):
     """The reference model refused a graph, or found its result unpredictable."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One result, bit for bit. NumPy cannot load all the types that the reference model saves."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+    @classmethod
+    def load(cls, path):
+        header, _, data = path.read_bytes()[10:].partition(b"\n")
+        fields = ast.literal_eval(header.decode())
+        return cls(fields["descr"], fields["shape"], data)
 
 
 @dataclass(frozen=True)
@@ -42,7 +58,7 @@ class ArmGraph:
         return self.run(self.flatbuffer)
 
     def run(self, flatbuffer):
-        """Give the bytes of each output of `flatbuffer`, for this graph's inputs."""
+        """Give each output of `flatbuffer`, for this graph's inputs."""
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
             (scratch / "graph.tosa").write_bytes(flatbuffer)
@@ -58,7 +74,7 @@ class ArmGraph:
                 text=True,
                 errors="replace",
             )
-            outputs = {path.name: path.read_bytes() for path in scratch.glob("*.npy")}
+            outputs = {path.stem: Output.load(path) for path in scratch.glob("*.npy")}
         if done.returncode or not outputs:
             raise ReferenceFailure(" ".join(done.stderr.split())[:300])
         return outputs

@@ -1,6 +1,5 @@
 """The operators that Arm's generator has no graphs for, in files written by Arm's serializer."""
 
-import io
 import json
 import re
 
@@ -59,7 +58,8 @@ def run(folder, flatbuffer, x, outputs):
     description |= {"ofm_name": outputs, "ofm_file": [f"{name}.npy" for name in outputs]}
     (folder / "desc.json").write_text(json.dumps(description))
     results = ArmGraph(folder, "", "VARIABLE", None, frozenset()).run(flatbuffer)
-    return [np.load(io.BytesIO(results[f"{name}.npy"])).tolist() for name in outputs]
+    ordered = [results[name] for name in outputs]
+    return [np.frombuffer(r.data, r.dtype).reshape(r.shape).tolist() for r in ordered]
 
 
 @pytest.mark.parametrize("opcodes", [("IDENTITY", "IDENTITY"), ("VARIABLE_READ", "VARIABLE_WRITE")])

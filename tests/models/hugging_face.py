@@ -48,8 +48,14 @@ def build(name, inputs, **settings):
         import transformers
 
         kind = getattr(transformers, name)
-        given = inputs()
-        return ByKeyword(kind(kind.config_class(**settings)), list(given)), tuple(given.values())
+        model, given = kind(kind.config_class(**settings)), inputs()
+        # The default weights are so small that a fault in a branch would go unseen.
+        for parameter in model.parameters():
+            if parameter.ndim > 1:
+                parameter.data.normal_(0, parameter[0].numel() ** -0.5)
+            else:
+                parameter.data += 0.2 * torch.randn_like(parameter)
+        return ByKeyword(model, list(given)), tuple(given.values())
 
     return builder
 

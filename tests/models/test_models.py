@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-import tosagen
+from tests.lowerings.nn.batches import assert_lowers_alike
 from tests.models.hugging_face import MODELS
 from tests.models.networks import NETWORKS
-from tests.support.judge import assert_close, export, validate
+from tests.support.judge import export
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -22,9 +22,4 @@ def prepare(builder):
 def test_matches_pytorch(name):
     if name in MODELS:
         pytest.importorskip("transformers")
-    exported, inputs, expected = prepare((NETWORKS | MODELS)[name])
-    for spec in ("TOSA-1.0+FP", "TOSA-0.80+MI"):
-        program = tosagen.lower(exported, spec)
-        if program.spec.version >= (1, 0):
-            validate(program.flatbuffer, spec)
-        assert_close(program.run(*inputs), expected)
+    assert_lowers_alike(*prepare((NETWORKS | MODELS)[name]), ["TOSA-1.0+FP", "TOSA-0.80+MI"])

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 
 from tosagen.core.graph import Tensor
-from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
-from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
+from tosagen.lowerings.nn.layout import channels_first, channels_last, pad_axis, per_axis
 from tosagen.lowerings.nn.windows import Window, fit
 from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths
@@ -51,10 +50,11 @@ def spans_within(axis: Axis, low: int, high: int) -> list[list[int]]:
 
 
 def taps(axis: Axis, size: int) -> torch.Tensor:
-    """[windows, taps] positions in the input. A short window repeats its last."""
-    spans = spans_within(axis, 0, size)
-    if not all(spans):
-        raise UnsupportedError("a dilated window covers nothing but padding")
+    """[windows, taps] positions in the input. A short window repeats its last.
+
+    A dilated window can miss the input altogether, and then has the position `size`.
+    """
+    spans = [span or [size] for span in spans_within(axis, 0, size)]
     width = max(map(len, spans))
     return torch.tensor([span + span[-1:] * (width - len(span)) for span in spans])
 
@@ -83,7 +83,10 @@ def max_pool(m: Maths, x: Array, axes: Sequence[Axis]) -> Array:
         if native and isinstance(axis, Window) and axis.dilation == 1 and _within_level(m, axis):
             dense.append(axis)
         else:
-            image = m.amax(take(m, image, dim, taps(axis, image.shape[dim])), dim + 1, False)
+            positions = taps(axis, image.shape[dim])
+            if positions.max() == image.shape[dim]:
+                image = pad_axis(m, image, dim, 0, 1, -inf if floats else torch.iinfo(x.dtype).min)
+            image = m.amax(take(m, image, dim, positions), dim + 1, False)
             dense.append(replace(_UNPOOLED, count=image.shape[dim]))
     return _from_image(m, _pool(m, image, dense, emit), x.ndim)
 

@@ -80,7 +80,10 @@ def _max_with_indices(m: Maths, x: Array, axes: Sequence[Axis]) -> tuple[Array, 
         return peaks, None
     positions = torch.zeros((1, 1), dtype=torch.int64)
     for axis, size in zip(axes, sizes, strict=True):
-        pairs = positions[:, None, :, None] * size + taps(axis, size)[None, :, None, :]
+        own = taps(axis, size)
+        if own.max() == size:
+            return peaks, None
+        pairs = positions[:, None, :, None] * size + own[None, :, None, :]
         positions = pairs.flatten(2).flatten(0, 1)
     values = take(m, planes, planes.ndim - 1, positions)
     is_peak = m.eq(values, m.reshape(peaks, (*values.shape[:-1], 1)))

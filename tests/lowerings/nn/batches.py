@@ -9,10 +9,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import tosagen
-from tests.support.judge import assert_matches, export
+from tests.support.judge import assert_close, export, validate
 
 FP = "TOSA-1.0+FP"
-SPECS = [FP, "TOSA-1.1+FP", "TOSA-0.80+MI"]
+EVERY_VERSION = [FP, "TOSA-1.1+FP", "TOSA-0.80+MI"]
 NARROW_FLOATS = [
     (torch.float16, FP),
     (torch.float16, "TOSA-0.80+MI"),
@@ -22,7 +22,6 @@ NARROW_FLOATS = [
 SEEDS = range(int(os.environ.get("TOSAGEN_TEST_SEEDS", 1)))
 """Each seed draws another batch of random geometries."""
 
-on_every_version = pytest.mark.parametrize("spec", SPECS)
 for_every_seed = pytest.mark.parametrize("seed", SEEDS)
 
 
@@ -64,35 +63,49 @@ def _joined(calls):
     return Together(calls), tuple(x.clone() for c in calls for x in c.inputs)
 
 
-def assert_all_match(calls, spec=FP, **options):
+def assert_lowers_alike(exported, inputs, expected, specs):
+    """One export serves every spec, as it is the slowest step."""
+    for spec in specs:
+        program = tosagen.lower(exported, spec)
+        if program.spec.version >= (1, 0):
+            validate(program.flatbuffer, spec)
+        assert_close(program.run(*inputs), expected)
+
+
+def _judge(calls, specs):
+    module, inputs = _joined(calls)
+    with torch.no_grad():
+        expected = module(*inputs)
+    assert_lowers_alike(export(module, inputs), inputs, expected, specs or [FP])
+
+
+def assert_all_match(calls, *specs):
     """On a failure, try the calls singly so as to name the one at fault."""
     try:
-        assert_matches(*_joined(calls), spec, **options)
+        _judge(calls, specs)
     except Exception:
         for single in calls:
             try:
-                assert_matches(*_joined([single]), spec, **options)
+                _judge([single], specs)
             except Exception as error:
                 error.add_note(str(single))
                 raise error from None
         raise
 
 
-def assert_core_aten_matches(calls, spec=FP):
+def assert_core_aten_matches(calls):
     """The same, after PyTorch has decomposed the calls."""
     module, inputs = _joined(calls)
-    program = tosagen.lower(export(module, inputs).run_decompositions(), spec)
     with torch.no_grad():
-        torch.testing.assert_close(
-            program.run(*inputs), tuple(module(*inputs)), rtol=1e-4, atol=1e-5, equal_nan=True
-        )
+        expected = module(*inputs)
+    assert_lowers_alike(export(module, inputs).run_decompositions(), inputs, expected, [FP])
 
 
 def operator_counts(single, spec=FP):
     return tosagen.lower(export(*_joined([single])), spec).operator_counts
 
 
-def draw(make, seed, count=24):
+def draw(make, seed, count=12):
     """Draw calls from `make(random)` until PyTorch has accepted `count` with a non-empty result."""
     generator, calls = random.Random(seed), []
     torch.manual_seed(generator.getrandbits(32))

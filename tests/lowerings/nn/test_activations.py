@@ -4,11 +4,11 @@ from torch import inf, nan, nn, randn
 
 import tosagen
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     FP,
     assert_all_match,
     assert_core_aten_matches,
     call,
-    on_every_version,
 )
 from tests.support.judge import export
 
@@ -45,9 +45,8 @@ def activations():
     return [*(call(layer, x) for layer in LAYERS), *slopes, call(F.glu, randn(2, 6, 3), -2)]
 
 
-@on_every_version
-def test_activations(spec):
-    assert_all_match(activations(), spec)
+def test_activations():
+    assert_all_match(activations(), *EVERY_VERSION)
 
 
 def test_core_aten_forms():

@@ -4,10 +4,10 @@ import torch.nn.functional as F
 from torch import inf, nn, randn
 
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     assert_core_aten_matches,
     call,
-    on_every_version,
     operator_counts,
 )
 from tests.support.judge import assert_matches
@@ -41,9 +41,8 @@ def attentions():
     ]
 
 
-@on_every_version
-def test_scaled_dot_product_attention(spec):
-    assert_all_match(attentions(), spec)
+def test_scaled_dot_product_attention():
+    assert_all_match(attentions(), *EVERY_VERSION)
 
 
 def test_core_aten_forms():

@@ -4,13 +4,13 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     assert_core_aten_matches,
     call,
     draw,
     for_every_seed,
     integers,
-    on_every_version,
     operator_counts,
 )
 from tosagen import TosagenError
@@ -40,11 +40,10 @@ def random_convolution(r, transposed):
 
 
 @for_every_seed
-@on_every_version
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-def test_random_geometries(transposed, spec, seed):
-    assert_all_match(draw(lambda r: random_convolution(r, transposed), f"{spec}{seed}"), spec)
+def test_random_geometries(transposed, seed):
+    assert_all_match(draw(lambda r: random_convolution(r, transposed), seed), *EVERY_VERSION)
 
 
 def test_windows_that_lie_wholly_in_the_padding():

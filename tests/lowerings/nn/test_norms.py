@@ -4,10 +4,10 @@ from torch import nn, randn
 
 import tosagen
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     assert_core_aten_matches,
     call,
-    on_every_version,
     operator_counts,
 )
 
@@ -39,9 +39,8 @@ def norms():
     return [call(layer, x) for layer, x in layers]
 
 
-@on_every_version
-def test_norms(spec):
-    assert_all_match(norms(), spec)
+def test_norms():
+    assert_all_match(norms(), *EVERY_VERSION)
 
 
 def test_core_aten_forms():

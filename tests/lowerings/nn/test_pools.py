@@ -4,13 +4,13 @@ import torch.nn.functional as F
 from torch import randn
 
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     assert_core_aten_matches,
     call,
     draw,
     for_every_seed,
     integers,
-    on_every_version,
     operator_counts,
 )
 
@@ -37,7 +37,10 @@ def random_max_pool(r):
     }
     # Rounding makes ties, of which the first wins.
     x = random_image(r, rank).round() - 5
-    return call(getattr(F, f"max_pool{rank}d"), x, **random_windows(r, rank), **options)
+    pool = call(getattr(F, f"max_pool{rank}d"), x, **random_windows(r, rank), **options)
+    if options["return_indices"] and pool(x)[0].isinf().any():
+        raise RuntimeError("a window that misses the input has no index")
+    return pool
 
 
 def random_average_pool(r):
@@ -56,10 +59,9 @@ def random_adaptive_pool(r):
 
 
 @for_every_seed
-@on_every_version
 @pytest.mark.parametrize("make", [random_max_pool, random_average_pool, random_adaptive_pool])
-def test_random_geometries(make, spec, seed):
-    assert_all_match(draw(make, f"{spec}{seed}"), spec)
+def test_random_geometries(make, seed):
+    assert_all_match(draw(make, seed), *EVERY_VERSION)
 
 
 def test_core_aten_forms():
@@ -74,6 +76,7 @@ def test_infinities_and_nan_stay_in_their_windows():
         [
             call(F.max_pool2d, x, 3, 2, 1, return_indices=True),
             call(F.max_pool2d, x, 2, 1, 1, 2),
+            call(F.max_pool2d, x[..., :1], 2, 1, 1, 2),
             call(F.avg_pool2d, x, 3, 2, 1),
             call(F.adaptive_avg_pool2d, x, (3, 5)),
         ]

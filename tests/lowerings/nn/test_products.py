@@ -4,13 +4,13 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     assert_core_aten_matches,
     call,
     draw,
     for_every_seed,
     integers,
-    on_every_version,
     operator_counts,
 )
 
@@ -29,9 +29,8 @@ def random_matmul(r):
 
 
 @for_every_seed
-@on_every_version
-def test_matmul_broadcasts(spec, seed):
-    assert_all_match(draw(random_matmul, f"{spec}{seed}"), spec)
+def test_matmul_broadcasts(seed):
+    assert_all_match(draw(random_matmul, seed), *EVERY_VERSION)
 
 
 def test_linear():

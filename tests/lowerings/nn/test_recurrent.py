@@ -1,13 +1,12 @@
 import pytest
 from torch import nn, randn
 
-from tests.lowerings.nn.batches import assert_all_match, call, on_every_version, operator_counts
+from tests.lowerings.nn.batches import EVERY_VERSION, assert_all_match, call, operator_counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with proj")
 
 
-@on_every_version
-def test_layers(spec):
+def test_layers():
     x = randn(3, 2, 4)
     projected = nn.LSTM(4, 5, 2, bidirectional=True, proj_size=3, batch_first=True)
     with_state = nn.LSTM(4, 5, 2)
@@ -20,7 +19,7 @@ def test_layers(spec):
         call(nn.RNN(4, 5, nonlinearity="relu", bidirectional=True), x),
         call(WithState(with_state), (x, randn(2, 2, 5), randn(2, 2, 5))),
     ]
-    assert_all_match(calls, spec)
+    assert_all_match(calls, *EVERY_VERSION)
 
 
 class WithState(nn.Module):

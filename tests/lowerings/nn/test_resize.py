@@ -4,13 +4,13 @@ import torch.nn.functional as F
 from torch import randn
 
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     assert_core_aten_matches,
     call,
     draw,
     for_every_seed,
     integers,
-    on_every_version,
     operator_counts,
 )
 from tosagen import TosagenError
@@ -40,10 +40,9 @@ def random_resize(r, kind):
 
 
 @for_every_seed
-@on_every_version
 @pytest.mark.parametrize("kind", ["nearest", "linear", "filtered"])
-def test_random_geometries(kind, spec, seed):
-    assert_all_match(draw(lambda r: random_resize(r, kind), f"{spec}{seed}"), spec)
+def test_random_geometries(kind, seed):
+    assert_all_match(draw(lambda r: random_resize(r, kind), seed), *EVERY_VERSION)
 
 
 def test_beyond_the_limits_of_resize():

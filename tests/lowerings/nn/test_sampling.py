@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from torch import randn
 
 from tests.lowerings.nn.batches import (
+    EVERY_VERSION,
     assert_all_match,
     call,
     draw,
     for_every_seed,
     integers,
-    on_every_version,
 )
 
 
@@ -23,14 +23,13 @@ def test_grid_sample(mode):
     assert_all_match([call(F.grid_sample, pair, mode, *options) for pair, *options in settings])
 
 
-@on_every_version
-def test_spatial_transformer(spec):
+def test_spatial_transformer():
     def warp(x, theta, corners):
         grid = F.affine_grid(theta, (2, 1, *[4] * (x.ndim - 2)), corners)
         return grid, F.grid_sample(x, grid, align_corners=corners)
 
     planar, solid = (randn(2, 3, 4, 5), randn(2, 2, 3)), (randn(2, 1, 3, 4, 5), randn(2, 3, 4))
-    assert_all_match([call(warp, planar, False), call(warp, solid, True)], spec)
+    assert_all_match([call(warp, planar, False), call(warp, solid, True)], *EVERY_VERSION)
 
 
 def test_shuffles():

@@ -99,6 +99,7 @@ OPERATORS = {
             ({"weight": f32(4, 2, 2, 2)}, "must have shape [4, 2, 2, 3]"),
             ({"bias": f32(2)}, "bias has 2 values, and needs 1 or 4"),
             ({"pad": (0, -1, 0, 0)}, "pad is [0, -1, 0, 0]"),
+            ({"stride": (1, -1)}, "stride is [1, -1]"),
             ({"dilation": (0, 1)}, "dilation is [0, 1]"),
         ],
     ),
@@ -113,6 +114,7 @@ OPERATORS = {
         [(1, 3, 5, 4)],
         [
             ({"out_pad": (0, 0, -2, 0)}, "crop less than the kernel"),
+            ({"stride": (0, 1)}, "stride is [0, 1]"),
             ({"out_pad": (-1, -1, 0, 0)}, "an output of 0 by 6"),
         ],
     ),
@@ -129,7 +131,12 @@ OPERATORS = {
     "MATMUL_T": (
         {"A": f32(2, 3, 4), "B": f32(1, 5, 4)},
         [(2, 3, 5)],
-        [({"B": f32(3, 5, 4)}, "needs 1 or 2"), ({"B": blocks(1, 5, 4)}, "block size 32")],
+        [
+            ({"B": f32(1, 4, 5)}, "shape [1, 4, 4]"),
+            ({"outputs": [f32(2, 5, 3)]}, "shape [2, 3, 5]"),
+            ({"B": f32(3, 5, 4)}, "needs 1 or 2"),
+            ({"B": blocks(1, 5, 4)}, "block size 32"),
+        ],
     ),
     "RFFT2D": (
         {"input_real": f32(3, 4, 8)},
@@ -220,7 +227,10 @@ OPERATORS = {
         {"A_data": fp8(2, 3, 32), "A_scale": scales(2, 3, 1), **BLOCKS}
         | {"B_data": fp8(1, 5, 32), "B_scale": scales(1, 5, 1)},
         [(2, 3, 5)],
-        [({"B_scale": scales(1, 5, 2)}, "shape [1, 5, 1]")],
+        [
+            ({"B_scale": scales(1, 5, 2)}, "shape [1, 5, 1]"),
+            ({"A_data": fp8(2, 3, 40), "B_data": fp8(1, 5, 40)}, "block size 32"),
+        ],
     ),
 }
 VALID = in_each_version((op, valid, shapes) for op, (valid, shapes, _) in OPERATORS.items())

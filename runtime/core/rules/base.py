@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from tosagen.core.graph import Shape, Tensor, TosaGraph
 from tosagen.errors import TosagenError
@@ -34,13 +34,15 @@ Rule = Callable[[Call], Sequence[Shape] | None]
 
 None leaves the shapes to the specification's argument table or, failing that, to the caller."""
 
+_R = TypeVar("_R", bound=Rule)
+
 RULES: dict[str, Rule] = {}
 
 
-def rule(*operators: str) -> Callable[[Rule], Rule]:
+def rule(*operators: str) -> Callable[[_R], _R]:
     """Register a function as the rule of the named operators."""
 
-    def register(function: Rule) -> Rule:
+    def register(function: _R) -> _R:
         RULES.update(dict.fromkeys(operators, function))
         return function
 

@@ -6,12 +6,15 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torch._ops import OpOverload
+import torch
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Graph, GraphModule, Node
 
 from tosagen.frontend.signatures import functional_twin, signature
 
 QUANTIZE_NAMESPACE = "quantized_decomposed"
+_AUTOCAST_ENABLED = 2
+_VIEWS_OF_SEVERAL = {"broadcast_tensors", "meshgrid", "atleast_1d", "atleast_2d", "atleast_3d"}
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -59,6 +62,14 @@ def mutates_through_alias(module: GraphModule) -> bool:
     return False
 
 
+def has_autocast(module: GraphModule) -> bool:
+    """Whether a region runs under autocast, whose casts are not nodes of the graph."""
+    graphs = (inner.graph for inner in module.modules() if isinstance(inner, GraphModule))
+    wrapper = torch.ops.higher_order.wrap_with_autocast
+    regions = (n for graph in graphs for n in graph.find_nodes(op="call_function", target=wrapper))
+    return any(region.args[_AUTOCAST_ENABLED] for region in regions)
+
+
 def _is_entangled(graph: Graph, writers: list[Node], nested: bool) -> bool:
     position = {node: index for index, node in enumerate(graph.nodes)}
     root: dict[Node, Node] = {}
@@ -74,12 +85,23 @@ def _is_entangled(graph: Graph, writers: list[Node], nested: bool) -> bool:
         chain, base = set(same_tensor(writer)), root[writer]
         if base.op == "placeholder" and (nested or base not in chain):
             return True
+        if _hides_aliases(base) or any(_hides_aliases(u) for n in sharers[base] for u in n.users):
+            return True
         now = position[writer]
         for other in sharers[base]:
             stale = other not in chain and position[other] < now
             if stale and any(position[user] > now for user in other.users):
                 return True
     return False
+
+
+def _hides_aliases(node: Node) -> bool:
+    """Whether the node's results can share memory with any of several operands."""
+    if node.target is operator.getitem:
+        return _hides_aliases(node.all_input_nodes[0])
+    if isinstance(node.target, OpOverload):
+        return signature(node.target).base_name in _VIEWS_OF_SEVERAL
+    return isinstance(node.target, HigherOrderOperator)
 
 
 def _viewed_node(node: Node) -> Node | None:

@@ -14,7 +14,7 @@ from tosagen.core.debug import DebugHook
 from tosagen.core.graph import TosaGraph
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
-from tosagen.frontend.analysis import mutates_through_alias
+from tosagen.frontend.analysis import has_autocast, mutates_through_alias
 from tosagen.frontend.boundary import Boundary
 from tosagen.frontend.layer_errors import LayerError, add_probes, compare
 from tosagen.frontend.operands import tensors_in
@@ -68,7 +68,7 @@ def _build(
             " pass what torch.export.export(model, example_inputs) returns"
         )
     graph = TosaGraph(as_specification(spec))
-    if mutates_through_alias(exported.graph_module):
+    if mutates_through_alias(exported.graph_module) or has_autocast(exported.graph_module):
         with warnings.catch_warnings(action="ignore"):
             exported = exported.run_decompositions({})
     boundary = Boundary(Walk.start(exported, graph, debug_hook), channels_last)

@@ -28,6 +28,8 @@ def lower_higher_order(walk: Walk, name: str, args: Sequence[Any], expected: Any
         return walk.run(args[start], operands)
     if name not in ("cond", "while_loop"):
         raise UnsupportedError(f"{name} has no lowering; use torch.cond, while_loop or a for loop")
+    if len(tensors_in([expected])) != len(expected):
+        raise UnsupportedError(f"{name} can give only tensors; use torch.tensor for its numbers")
     if is_dynamic(expected):
         raise UnsupportedError(DATA_DEPENDENT)
     return _cond(walk, expected, *args) if name == "cond" else _while_loop(walk, *args)
@@ -62,8 +64,6 @@ def _while_loop(
     carried: Sequence[Any],
     captured: Sequence[Any],
 ) -> Any:
-    if len(tensors_in(carried)) != len(carried):
-        raise UnsupportedError("a while_loop can carry only tensors; make its counter a tensor")
     changing = [walk.m.value(value) for value in walk.dispatcher.dequantize(carried)]
     operands = [*changing, *captured]
     passed = _run_time(walk, operands)

@@ -11,7 +11,7 @@ import torch
 from torch._ops import OpOverload
 
 # These can return their first argument, though their schemas do not say so.
-_HIDDEN_ALIASES = {"type_as", "einsum", "sum_to_size", "atleast_1d", "atleast_2d", "atleast_3d"}
+_HIDDEN_ALIASES = {"type_as", "einsum", "sum_to_size"}
 
 
 @dataclass(frozen=True, slots=True)

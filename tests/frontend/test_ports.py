@@ -89,7 +89,7 @@ def test_constant_subgraphs_and_dead_code_leave_no_operator():
         torch.special.bessel_j0(x)
         positions = torch.arange(6)
         mask = (positions[:, None] >= positions).cumsum(1)
-        return x[: 3] * mask[:3].float().lgamma().nan_to_num(0, 0, 0)
+        return x[:3] * mask[:3].float().lgamma().nan_to_num(0, 0, 0)
 
     assert assert_matches(model, [torch.randn(6, 6)], FP).operator_counts == {"SLICE": 1, "MUL": 1}
 

@@ -40,6 +40,20 @@ def through_a_chunk(x):
     return y
 
 
+def through_a_region(x):
+    y = x + 1
+    with torch.no_grad():
+        view = y.view(-1)
+    view.mul_(2)
+    return y
+
+
+def through_a_second_operand(x):
+    y = x + 1
+    torch.broadcast_tensors(x, y)[1].add_(1)
+    return y
+
+
 def into_a_constant(x):
     y = torch.zeros(2, 3)
     y += x
@@ -47,7 +61,16 @@ def into_a_constant(x):
 
 
 @pytest.mark.parametrize(
-    "model", [in_place, through_a_slice, seen_by_a_view, through_a_chunk, into_a_constant]
+    "model",
+    [
+        in_place,
+        through_a_slice,
+        seen_by_a_view,
+        through_a_chunk,
+        through_a_region,
+        through_a_second_operand,
+        into_a_constant,
+    ],
 )
 def test_mutation(model):
     assert_matches(model, [torch.randn(2, 3)])
@@ -141,6 +164,23 @@ def test_while_loop_carries_and_captures(spec):
 def test_control_flow_needs_its_extension():
     with pytest.raises(tosagen.TosagenError, match="controlflow"):
         tosagen.lower(export(Branching(), [torch.rand(2, 3), torch.rand(2, 3)]), "TOSA-1.0+FP")
+
+
+def test_autocast_computes_in_the_narrow_type():
+    def model(x):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            return (x @ torch.eye(2)).float()
+
+    x = torch.tensor([[1.001, 2.0]])
+    assert assert_matches(model, [x], "TOSA-1.0+FP+bf16").run(x)[0].tolist() == [[1, 2]]
+
+
+def test_a_loop_counter_must_be_a_tensor():
+    def model(x):
+        return torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * 2), (0, x))[1]
+
+    with pytest.raises(tosagen.TosagenError, match="only tensors"):
+        tosagen.lower(export(model, [torch.randn(3)]), "TOSA-1.0+FP+cf")
 
 
 def test_grad_and_autocast_regions_are_inlined():

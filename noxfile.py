@@ -118,3 +118,11 @@ def vela_0_80(session: nox.Session) -> None:
     session.run(str(tools / "pip"), "install", "-q", "ethos-u-vela==4.3.0", external=True)
     arguments = ("tests/wire/test_vela_0_80.py", *session.posargs)
     session.run("pytest", *arguments, env={"TOSAGEN_VELA_0_80": str(tools / "vela")})
+
+
+@nox.session
+def geometries(session: nox.Session) -> None:
+    """Compare convolutions, products, pools and resizes with PyTorch over many random shapes."""
+    install(session, "-e", ".[test]")
+    arguments = ("-n", "auto", "tests/lowerings/nn", *session.posargs)
+    session.run("pytest", *arguments, env={"OMP_NUM_THREADS": "1", "TOSAGEN_TEST_SEEDS": "25"})

@@ -94,6 +94,8 @@ class Elementwise(Movement):
         if dtype == torch.uint8 or not self.supports(
             op, **{names[0]: storage}, output=self.storage(result)
         ):
+            if op == "BITWISE_AND" and any(promote([x]) == torch.bool for x in operands):
+                return self.mul(*map(self._lowest_bit, arrays))
             detour = self._detour(op, arrays, attributes)
             if detour is not None:
                 return self.cast(detour, result)
@@ -181,6 +183,9 @@ class Elementwise(Movement):
             case "ABS":
                 return self.mul(x, self.where(self.gt(0, x), -1, 1))
         return None
+
+    def _lowest_bit(self, x: Array) -> Array:
+        return self.abs(self.sub(x, self.mul(self.elementwise("INTDIV", [x, 2]), 2)))
 
     def _ordered_like(self, x: Value, y: Value) -> tuple[Tensor, Tensor]:
         """Two fp32 tensors that compare as the int32 `x` and `y` do."""

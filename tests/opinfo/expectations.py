@@ -18,13 +18,15 @@ NOT_RUN = _by_name(
 INEXPRESSIBLE = NOT_RUN | _by_name(
     {
         "random": """bernoulli cauchy exponential geometric log_normal multinomial normal
-            normal.in_place normal.number_mean pca_lowrank rand_like randint randint_like randn
+            nn.functional.fractional_max_pool3d normal.in_place normal.number_mean pca_lowrank
+            rand_like randint randint_like randn
             randn_like svd_lowrank uniform""",
         "gives a Python value": "allclose broadcast_shapes equal item",
         "sparse": "sparse.mm.reduce sparse.sampled_addmm to_sparse",
         "the shape depends on the data": "argwhere nonzero unique unique_consecutive",
         "reads raw bits or memory": "as_strided.partial_views hash_tensor",
-        "torch.export fails": "corrcoef cov nn.functional.ctc_loss nn.functional.gaussian_nll_loss",
+        "torch.export fails": """corrcoef cov linalg.lstsq linalg.lstsq.grad_oriented
+            nn.functional.ctc_loss nn.functional.gaussian_nll_loss""",
         "the number of steps depends on the data": """igamma igammac linalg.cond linalg.eig
             linalg.eigh linalg.eigvals linalg.eigvalsh linalg.matrix_rank
             linalg.matrix_rank.hermitian linalg.pinv linalg.pinv.hermitian linalg.pinv.singular
@@ -44,6 +46,9 @@ REFUSED = _by_name(
         "no lowering": """histogram histogramdd nextafter nn.functional.fractional_max_pool2d
             nn.functional.linear_cross_entropy.chunked
             nn.functional.linear_cross_entropy.chunked_none _segment_reduce.lengths
-            _segment_reduce.offsets""",
+            _segment_reduce.offsets linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve
+            special.airy_ai""",
+        "some norms need singular values": """linalg.matrix_norm linalg.norm
+            linalg.norm.subgradients_at_zero""",
     }
 )

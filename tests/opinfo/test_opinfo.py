@@ -10,7 +10,24 @@ from tests.opinfo.samples import entries
 from tests.opinfo.sweep import judge
 
 # Families that no other test reaches. Every twentieth entry runs besides.
-ALWAYS = ["linalg.solve", "linalg.slogdet", "linalg.cholesky", "linalg.qr", "matrix_exp", "special.zeta", "special.bessel_y1", "special.chebyshev_polynomial_v", "nn.functional.embedding_bag", "quantile", "searchsorted", "mode", "histc", "frexp", "cdist", "scatter_reduce.mean"]
+ALWAYS = [
+    "linalg.solve",
+    "linalg.slogdet",
+    "linalg.cholesky",
+    "linalg.qr",
+    "matrix_exp",
+    "special.zeta",
+    "special.bessel_y1",
+    "special.chebyshev_polynomial_v",
+    "nn.functional.embedding_bag",
+    "quantile",
+    "searchsorted",
+    "mode",
+    "histc",
+    "frexp",
+    "cdist",
+    "scatter_reduce.mean",
+]
 SHARES = 4
 
 

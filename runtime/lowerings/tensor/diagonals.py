@@ -1,6 +1,7 @@
 """Diagonals, triangles and sliding windows."""
 
 from collections.abc import Callable
+from math import gcd
 
 import torch
 
@@ -65,5 +66,11 @@ def unfold(m: Maths, x: Array, dim: int, size: int, step: int) -> Array:
     if not x.ndim:
         return m.reshape(x, [1])
     dim = axis(dim, x.ndim)
-    windows = torch.arange(x.shape[dim]).unfold(0, size, step)
-    return m.movedim(take(m, x, dim, windows), dim + 1, -1)
+    before, after, count = x.shape[:dim], x.shape[dim + 1 :], (x.shape[dim] - size) // step + 1
+    # Windows are made of whole blocks, so one index serves a block.
+    block = gcd(size, step)
+    blocks = x.shape[dim] // block
+    x = m.reshape(m.narrow(x, dim, 0, blocks * block), (*before, blocks, -1))
+    windows = torch.arange(blocks).unfold(0, size // block, step // block).flatten()
+    taken = m.reshape(take(m, x, dim, windows), (*before, count, size, *after))
+    return m.movedim(taken, dim + 1, -1)

@@ -46,7 +46,7 @@ def erfcx(m: Maths, x: Array) -> Array:
 
 @lowering("aten.special_log_ndtr.default")
 def log_ndtr(m: Maths, x: Array) -> Array:
-    x = m.mul(*m.floating(x), sqrt(0.5))
+    x = m.mul(m.floating(x)[0], sqrt(0.5))
     left = m.sub(m.log(m.mul(_scaled_tail(m, x), 0.5)), m.mul(x, x))
     return m.where(m.lt(x, 0), left, m.log1p(m.mul(erfc(m, x), -0.5)))
 
@@ -69,5 +69,5 @@ def erfinv(m: Maths, x: Array) -> Array:
 
 @lowering("aten.special_ndtri.default")
 def ndtri(m: Maths, p: Array) -> Array:
-    twice = m.mul(*m.floating(p), 2)
+    twice = m.mul(m.floating(p)[0], 2)
     return m.mul(_inverse_erf(m, m.sub(twice, 1), twice, m.sub(2, twice)), sqrt(2))

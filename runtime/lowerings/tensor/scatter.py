@@ -26,8 +26,8 @@ def _reduce_into(
     x, source = m.widen(x), m.widen(source)
     if reduce == "mean":
         counting = x.dtype if x.dtype.is_floating_point else torch.int32
-        ones = (m.full(array.shape, 1, counting) for array in (x, source))
-        total, count = write(x, source, m.add, include_self), write(*ones, m.add, include_self)
+        old, new = (m.full(array.shape, 1, counting) for array in (x, source))
+        total, count = write(x, source, m.add, include_self), write(old, new, m.add, include_self)
         return m.div(total, count) if x.dtype.is_floating_point else floor_divide(m, total, count)
     combiners = {"amax": m.maximum, "amin": m.minimum, "prod": m.mul, "multiply": m.mul}
     return write(x, source, (combiners | {"sum": m.add, "add": m.add})[reduce], include_self)

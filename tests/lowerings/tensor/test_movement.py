@@ -25,6 +25,7 @@ def moves(x):
         x.roll((1, -9), (0, 2)),
         x.diagonal(1, 2, 0),
         x.unfold(2, 3, 2),
+        x.unfold(2, 4, 2),
         x.tril(-1),
         x.slice_scatter(x[:, :, :3], 2, 1, None, 2),
         x.select_scatter(x[0], 0, -1),
@@ -73,7 +74,7 @@ def test_a_position_may_be_known_only_at_run_time_but_a_size_may_not():
 
 def test_casts_truncate_and_wrap():
     types = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
-    floats = torch.tensor([0.0, 0.9, 1.5, 2.5, 126.99, -0.9, -1.5, -100.7])
+    floats = torch.tensor([0.0, 0.9, 1.5, 2.5, 126.99, -0.9, -1.5, -100.7, 200.5, -70000.0])
     check(lambda x: [x.to(t) for t in types] + [x.half()], floats, specs=(*FLOAT, "TOSA-1.1+FP"))
     integers = torch.tensor([0, 1, -1, 127, 128, 256, -129, 40000, 2**31 - 1, -(2**31)])
     check(lambda x: [x.to(a).to(b) for a in types for b in types], integers, specs=INTEGER)

@@ -100,7 +100,7 @@ def test_integer_arithmetic(dtype):
         return (
             (x // y, x % y, x.fmod(y), torch.div(x, y, rounding_mode="trunc"), x // -3),
             (x.sign(), x != y, x.clamp(y, y + 3), x >> 2, x.round(), x.isnan(), torch.isin(x, y)),
-            (y**3, y ** y.abs(), y.sign() ** x, 2 ** y.abs()),
+            (x & (y > 0), y**3, y ** y.abs(), y.sign() ** x, 2 ** y.abs()),
         )
 
     x = randint(-(2**31), 2**31, 40).to(dtype)

@@ -36,6 +36,8 @@ class Movement(Casts):
         small = all(map(self.is_small, values))
 
         def allows(candidate: DType) -> bool:
+            if (op, candidate) == ("CONCAT", DType.INT16):
+                return False  # The int16 extension has it, but tosa-opt rejects it.
             port = "values_out" if op == "SCATTER" else "output"
             return self.supports(op, **{port: candidate})
 

@@ -139,7 +139,7 @@ def vit_tiny() -> Example:
         num_hidden_layers=12,
         num_attention_heads=3,
         intermediate_size=768,
-        num_labels=1000,
+        id2label=dict.fromkeys(range(1000), ""),
     )
     return _finish(_First(ViTForImageClassification(config)), torch.randn(1, 3, 224, 224))
 

@@ -54,6 +54,6 @@ class AbsVisitor(OperatorVisitor):
             target="aten.abs.default",
             recipe="elementwise",
             arguments={"input1": "self"},
-            quantized="table",
+            quantized="magnitude",
         ),
     )

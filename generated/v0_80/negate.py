@@ -91,6 +91,6 @@ class NegateVisitor(OperatorVisitor):
             target="aten.neg.default",
             recipe="elementwise",
             arguments={"input1": "self"},
-            quantized="table",
+            quantized="negation",
         ),
     )

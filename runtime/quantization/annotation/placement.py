@@ -210,6 +210,9 @@ class Placement:
             wanted.append(torch.int16)
         dtype = max(wanted, key=lambda candidate: candidate.itemsize)
         site = Site(dtype, node.name, self._interest(node, dtype))
+        if name(node) in ops.CASTS and site.interest.masks:
+            # A mask is multiplied by a huge number, so its ones must come out exactly.
+            site = Site(torch.int8, node.name)
         if (mark := node.meta.get(MARK)) is not None:
             site = Site(mark.dtype or own, mark.group, site.interest)
         if not any(self._is_wide(node, user) for user in users):

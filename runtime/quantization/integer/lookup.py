@@ -6,12 +6,14 @@ import torch
 
 from tosagen.generated.enums import DType
 from tosagen.maths import Maths, Value
-from tosagen.quantization.integer.fixed import Fixed, Function
+from tosagen.quantization.integer.fixed import Fixed
 from tosagen.quantization.integer.rescale import rescale
 
 Floats = npt.NDArray[np.float64]
 
 INT8_CODES = torch.arange(-128, 128)
+INT16_SAMPLES = torch.arange(-32768, 32769, 64, dtype=torch.float64)
+"""The codes at which `interpolate` is given a function: each knot, and halfway between."""
 _FRACTION = 128
 """An int16 TABLE's result has seven more bits than its entries."""
 _SEGMENT = 256
@@ -32,9 +34,8 @@ def lookup_wide(m: Maths, x: Value, entries: Floats, gain: int = 1) -> Value:
     return m.value(m.add(upper, lower))
 
 
-def knots(function: Function) -> Floats:
+def knots(samples: Floats) -> Floats:
     """The 513 entries of an int16 TABLE, placed so that a curve's errors fall on both sides."""
-    samples = function(torch.arange(-32768, 32769, 64)).double().numpy()
     entries = samples[::2].copy()
     sag = (entries[:-1] + entries[1:]) / 2 - samples[1::2]
     # Where neighbouring segments disagree there is a corner, which is best left in place.
@@ -43,22 +44,21 @@ def knots(function: Function) -> Floats:
     return np.clip(entries, -32768, 32767)
 
 
-def interpolate(m: Maths, x: Value, function: Function, scale: float) -> Fixed:
+def interpolate(m: Maths, x: Value, samples: Floats, scale: float) -> Fixed:
     """A smooth function from int16 codes to int16's range, whose result has the step `scale`."""
     if m.supports("TABLE", input1=DType.INT16):
-        entries, gain = np.rint(knots(function)), _FRACTION
+        entries, gain = np.rint(knots(samples)), _FRACTION
         low, high = entries.min() * gain, entries.max() * gain
         if np.abs(np.diff(entries)).max() > 32767:  # TABLE needs each difference to fit too.
             entries, gain, low, high = np.trunc(entries / 2), gain // 2, low // 2, high // 2
         table = m.graph.add_const((513,), DType.INT16, entries.astype(np.int16))
         data = Value(m.builder.table(x.tensor, table=table), torch.int32, x.shape)
         return Fixed(data, scale / gain, 0, int(low), int(high))
-    return _along_tangents(m, x, function, scale)
+    return _along_tangents(m, x, samples[::2], scale)
 
 
-def _along_tangents(m: Maths, x: Value, function: Function, scale: float) -> Fixed:
+def _along_tangents(m: Maths, x: Value, samples: Floats, scale: float) -> Fixed:
     """With only int8 tables: the high byte picks a line, and the low byte a point on it."""
-    samples = function(torch.arange(-32768, 32769, _SEGMENT // 2)).double().numpy()
     starts, middles, ends = samples[:-1:2], samples[1::2], samples[2::2]
     heights = np.clip((starts + 2 * middles + ends) / 4, -32768, 32767)
     slopes = (ends - starts) / _SEGMENT

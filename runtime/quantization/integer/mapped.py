@@ -9,16 +9,20 @@ import numpy as np
 import torch
 
 from tosagen.maths import Maths
-from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Function, Held, power_above
+from tosagen.quantization.integer.fixed import Coding, Fixed, Function, Held, power_above
 from tosagen.quantization.integer.lookup import (
     INT8_CODES,
+    INT16_SAMPLES,
+    Floats,
     interpolate,
     knots,
     lookup,
     lookup_wide,
 )
 
-_INT16_CODES = torch.arange(-32768, 32768)
+_INT16_GRID = torch.arange(-32768, 32769, dtype=torch.float64)
+_SAMPLING = 65536 // (len(INT16_SAMPLES) - 1)
+_ALONG = np.arange(128) / 128
 _MOST_INTERPOLATION_ERROR = 64
 """In int16 steps. A function with a pole or a jump passes it, and is listed code by code."""
 
@@ -91,29 +95,48 @@ class Mapped(Held):
 
     def _interpolated(self, m: Maths, coding: Coding) -> Fixed:
         source = self.source
-        # An int8 result is tabulated in 128ths of a step. A zero point can be 255 steps off centre.
+        # An int8 result is tabulated in 128ths of a step. Its zero point can be at either end.
         gain = 128 if coding.dtype == torch.int8 else 1
+        least, most = ((end - coding.zero_point) * gain for end in (coding.low, coding.high))
 
         def steps(offsets: torch.Tensor) -> torch.Tensor:
-            reals = self.function(offsets.double() + source.zero_point)
-            return (coding.exact(reals) - coding.zero_point) * gain
+            reals = self.function(offsets + source.zero_point).double()
+            return (reals * (gain / coding.scale)).nan_to_num(0.0)
 
-        reach = _active_reach(steps, source.peak)
-        stride = power_above(reach / 32768) if reach < WIDE else reach / 32767
-        x = source.recode(m, Coding.of(torch.int16, source.scale * stride))
+        reach = _active_reach(lambda offsets: steps(offsets).clamp(least, most), source.peak)
+        x, stride = source, power_above(reach / 32768)
+        if source.width != torch.int16 or stride < 1:
+            x = source.recode(m, Coding.of(torch.int16, source.scale * stride))
+        else:
+            stride = 1
+        samples = steps((_INT16_GRID - x.zero_point) * stride).numpy()
+        exact, reached = samples.clip(least, most), slice(x.low + 32768, x.high + 32769)
 
-        def function(codes: torch.Tensor) -> torch.Tensor:
-            return steps(codes.double() * stride)
+        def error(table: Floats, offset: int) -> float:
+            points = knots(table[::_SAMPLING]) + offset
+            estimate = (points[:-1, None] + np.diff(points)[:, None] * _ALONG).ravel()
+            return float(np.abs(estimate.clip(least, most) - exact[:-1])[reached].max())
 
-        exact = function(_INT16_CODES)
-        estimate = np.interp(_INT16_CODES.numpy(), np.arange(-32768, 32769, 128), knots(function))
-        errors = np.abs(estimate - exact.numpy())[x.low + 32768 : x.high + 32769]
-        if errors.max() <= _MOST_INTERPOLATION_ERROR:
-            return interpolate(m, x.data, function, coding.scale / gain).quantize(m, coding)
-        entries = (exact / gain + coding.zero_point).round().to(coding.dtype)
-        places = m.reshape(m.add(m.cast(x.data, torch.int32), 32768), (1, -1))
-        data = m.reshape(m.gather(entries.view(1, -1, 1), places), x.shape)
-        return Fixed.of(m.value(data), coding)
+        table, offset, worst = exact, 0, error(exact, 0)
+        if worst > gain / 2:
+            # Saturation makes a corner. Centring the table lets it come after the lookup instead.
+            middle = round((exact.min() + exact.max()) / 2)
+            centred = (samples - middle).clip(-32768, 32767)
+            if (lesser := error(centred, middle)) < worst / 2:
+                table, offset, worst = centred, middle, lesser
+        if worst > _MOST_INTERPOLATION_ERROR:
+            return _listed(m, x, exact[:-1] / gain + coding.zero_point, coding)
+        y = interpolate(m, x.data, table[::_SAMPLING], coding.scale / gain)
+        return replace(y, zero_point=round(-offset * coding.scale / gain / y.scale)).quantize(
+            m, coding
+        )
+
+
+def _listed(m: Maths, x: Fixed, entries: Floats, coding: Coding) -> Fixed:
+    """Gather the result for each int16 code from a list of them all."""
+    listing = torch.from_numpy(np.rint(entries)).to(coding.dtype).view(1, -1, 1)
+    places = m.reshape(m.add(m.cast(x.data, torch.int32), 32768), (1, -1))
+    return Fixed.of(m.value(m.reshape(m.gather(listing, places), x.shape)), coding)
 
 
 def _active_reach(steps: Function, reach: float) -> float:

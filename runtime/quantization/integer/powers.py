@@ -11,7 +11,7 @@ import torch
 from tosagen.maths import Array, Maths, Value
 from tosagen.quantization.integer.arithmetic import combine
 from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Function, power_above
-from tosagen.quantization.integer.lookup import INT8_CODES, interpolate, lookup
+from tosagen.quantization.integer.lookup import INT8_CODES, INT16_SAMPLES, interpolate, lookup
 from tosagen.quantization.integer.rescale import rescale
 
 _TOP = 2**31
@@ -69,7 +69,7 @@ def _of_mantissa(m: Maths, x: Value, least: int, function: Function, precise: bo
     if precise:
         step, scale = half / 32767, 1 / 32000
         index = rescale(m, offset, 1 / step, torch.int16, peak=half)
-        return interpolate(m, index, lambda i: function(i.double() * step + middle) / scale, scale)
+        return interpolate(m, index, function(INT16_SAMPLES * step + middle).numpy() / scale, scale)
     step, coding = half / 127, Coding.covering(torch.int8, 0, 1)
     entries = coding.exact(function(INT8_CODES.double() * step + middle))
     index = rescale(m, offset, 1 / step, torch.int8, peak=half)

@@ -49,11 +49,15 @@ def rescale(
     tensor = x.tensor
     if not isinstance(ratio, np.ndarray) or ratio.size == 1:
         ratio, peak = float(np.max(ratio)), float(np.max(peak))
-    if tensor.dtype == DType.INT48 and _exceeds(np.maximum(peak, 2**16) * ratio, _DEFINED):
-        # Nothing can clamp int48, so it first comes down to where int32 holds it.
-        first = np.minimum(_DEFINED / 2 / np.maximum(peak, 2**16), ratio)
-        tensor = _emit(m, tensor, first, DType.INT32)
-        ratio, peak = ratio / first, peak * first
+    if tensor.dtype == DType.INT48:
+        # Nothing clamps int48, and its multipliers are short. A shift to int32 has neither fault.
+        peak = np.maximum(peak, 2.0**16)
+        if dtype == torch.int32 or _exceeds(peak * ratio, _DEFINED):
+            first = 2.0 ** -np.maximum(np.ceil(np.log2(peak / _DEFINED)), 0)
+            tensor = _emit(m, tensor, first, DType.INT32)
+            ratio, peak = ratio / first, peak * first
+            if dtype == torch.int32 and np.all(ratio == 1):
+                return Value(tensor, dtype, x.shape)
     if dtype != torch.int32 and _exceeds(peak * ratio, _DEFINED / 2):
         ratio = np.minimum(ratio, _SATURATING)
         if _exceeds(peak * ratio, _DEFINED / 2):

@@ -11,7 +11,7 @@ import torch
 from tosagen.maths import Array, Maths
 from tosagen.maths.value import collapse
 from tosagen.quantization.integer.arithmetic import align, combine, multiply, scaled, spread
-from tosagen.quantization.integer.constants import reals_of, settle
+from tosagen.quantization.integer.constants import quantize, reals_of, settle
 from tosagen.quantization.integer.fixed import Coding, Fixed
 from tosagen.quantization.integer.powers import inverse_root
 from tosagen.quantization.recipes.base import Call, recipe
@@ -65,7 +65,13 @@ def _saturate(x: Any, reach: float) -> Any:
     return collapse(reals).clamp(-reach, reach).expand(reals.shape)
 
 
-@recipe("neg")
+@recipe("abs", name="magnitude")
+def magnitude(call: Call, x: Any) -> Fixed:
+    x = settle(call.m, x).centred(call.m, torch.int32)
+    return Fixed(call.m.value(call.m.abs(x.data)), x.scale, 0, 0, x.peak, x.coarse)
+
+
+@recipe("neg", name="negation")
 def negate(call: Call, x: Any) -> Any:
     return times(call.m, x, -1)
 
@@ -106,11 +112,10 @@ def on_common_scale(call: Call, *operands: Any) -> Any:
         return _compare(call.m, call.name, *operands)
     if call.name not in ("maximum", "minimum"):
         return NotImplemented
-    a, b = operands
     if call.destination is not None:
-        reach = call.destination.scale * (call.destination.high - call.destination.low)
-        a, b = _saturate(a, reach), _saturate(b, reach)
-    return combine(call.m, call.name.upper(), a, b)
+        # Quantising keeps order, so it can come first, whatever the two ranges are.
+        operands = tuple(quantize(call.m, x, call.destination) for x in operands)
+    return combine(call.m, call.name.upper(), *operands)
 
 
 def _compare(m: Maths, name: str, a: Any, b: Any) -> Array:

@@ -20,7 +20,7 @@ from tosagen.maths import Array, Maths, Value
 from tosagen.quantization import operators as ops
 from tosagen.quantization.integer.arithmetic import combine
 from tosagen.quantization.integer.constants import Stored, reals_of
-from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Held
+from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Held, power_above
 from tosagen.quantization.integer.lookup import Floats
 from tosagen.quantization.integer.rescale import rescale
 from tosagen.quantization.recipes.base import Call, recipe
@@ -45,8 +45,9 @@ class Accumulator:
         direct = coding and coding.dtype != torch.int32
         if coding and direct and (coding.dtype == torch.int8 or not coding.zero_point):
             self._coding = Coding.of(*coding[:3])
-        elif scales.size == 1 and peaks.max() < 2**31:
-            self._coding = Coding.of(torch.int32, float(scales[0]))
+        elif scales.size == 1:
+            shift = 1 if peaks.max() < 2**31 else power_above(peaks.max() / WIDE / 2)
+            self._coding = Coding.of(torch.int32, float(scales[0]) * shift)
         else:
             self._coding = Coding.of(torch.int32, self._reach / WIDE)
 

@@ -70,7 +70,7 @@ def as_scalar(operand: Any) -> float | None:
 
 def _is_better_apart(call: Call, varying: list[Any]) -> bool:
     """Whether plain arithmetic is exact and no dearer than a table."""
-    if call.name not in ("mul", "div", "neg", *ops.SUMS) or call.named("rounding_mode"):
+    if call.name not in ("abs", "div", "mul", "neg", *ops.SUMS) or call.named("rounding_mode"):
         return False
     if not all(isinstance(x, Fixed) for x in varying):
         return False

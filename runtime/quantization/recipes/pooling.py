@@ -25,7 +25,7 @@ from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.layers import Accumulator
 
 _RANKS = (1, 2, 3)
-_LANES = 8
+_LANES = 16
 _MOST_TAPS, _MOST_PLANE = 256, 4096
 """A larger window would make a needlessly large kernel of ones."""
 _MOST_OVERSHOOT = 2

@@ -13,7 +13,13 @@ from tosagen.quantization import operators as ops
 from tosagen.quantization.integer.arithmetic import combine, maximum, multiply, total
 from tosagen.quantization.integer.constants import settle
 from tosagen.quantization.integer.fixed import Coding, Fixed, Held
-from tosagen.quantization.integer.lookup import INT8_CODES, interpolate, lookup, lookup_wide
+from tosagen.quantization.integer.lookup import (
+    INT8_CODES,
+    INT16_SAMPLES,
+    interpolate,
+    lookup,
+    lookup_wide,
+)
 from tosagen.quantization.integer.powers import inverse_root, logarithm
 from tosagen.quantization.recipes.base import Call, recipe
 
@@ -67,9 +73,8 @@ class Softmax(Held):
             top = 32767
             step = _CUTOFF_16 / power / (top + 32768)
             index = self.gaps(m, top * step).quantize(m, Coding.of(torch.int16, step))
-            terms = interpolate(
-                m, index.data, lambda i: ((i - top) * step * power).exp() * _ONE, 1 / _ONE
-            )
+            samples = ((INT16_SAMPLES - top) * step * power).exp().numpy() * _ONE
+            terms = interpolate(m, index.data, samples, 1 / _ONE)
         return replace(terms.recode(m, Coding.of(torch.int16, 1 / _ONE)), low=0, coarse=False)
 
     def fine_terms(self, m: Maths) -> Fixed:

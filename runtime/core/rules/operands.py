@@ -39,7 +39,7 @@ def integers(call: Call, name: str, length: int | None = None) -> Shape | None:
     try:
         return tuple(map(index, values))
     except TypeError:
-        raise call.error(f"{name} must be a flat list of whole numbers, not {list(values)}") from None
+        raise call.error(f"{name} must hold only whole numbers, not {list(values)}") from None
 
 
 def at_least(call: Call, name: str, length: int | None, lowest: int) -> Shape | None:

@@ -71,7 +71,7 @@ class Reductions(Floats):
         elif not direct:
             if x.dtype != torch.bool:
                 x = self.eq(x, self.amax(x, dim, True))
-            narrow = self.supports("ARGMAX", input=DType.INT8)
+            narrow = self.supports("ARGMAX", input=DType.INT8, output=DType.INT32)
             x = self.cast(x, torch.int8 if narrow else torch.float32)
         # Reshaping before spares reshaping integers after, which not every target can.
         stored = self.stored_shape(shape)

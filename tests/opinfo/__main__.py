@@ -11,6 +11,7 @@ from tests.opinfo.samples import entries
 from tests.opinfo.sweep import SPEC, judge
 
 LEAST_PASS_RATE = 0.95
+MOST_SAMPLES = 100
 
 
 def outcome(name, verdict, listed):
@@ -26,12 +27,12 @@ def outcome(name, verdict, listed):
 
 @click.command()
 @click.argument("patterns", nargs=-1)
-@click.option("--samples", type=int, help="The most samples of each entry.  [default: 24]")
+@click.option("--samples", default=MOST_SAMPLES, show_default=True, help="The most of each entry.")
 @click.option("--spec", default=SPEC, show_default=True)
 @click.option("--dtype", default="float32", show_default=True)
 def main(patterns, samples, spec, dtype):
     """Run the entries whose names match, or all. A wrong value always fails the sweep."""
-    standard = (samples, spec, dtype) == (None, SPEC, "float32")
+    standard = (samples, spec, dtype) == (MOST_SAMPLES, SPEC, "float32")
     dtype, counts, matched = getattr(torch, dtype), Counter(), 0
     for name, entry in entries(dtype).items():
         if patterns and not any(fnmatch(name, pattern) for pattern in patterns):
@@ -39,12 +40,14 @@ def main(patterns, samples, spec, dtype):
         if name in NOT_RUN:
             counts["inexpressible"] += 1
             continue
-        verdict = judge(entry, samples or 24, spec, dtype)
+        verdict = judge(entry, samples, spec, dtype)
         result = outcome(name, verdict, listed=standard)
         counts[result] += 1
         matched += verdict.matched
         if result not in ("passed", "inexpressible"):
-            click.echo(f"{result} {name}: {' | '.join(verdict.faults[:3] or verdict.refusals[:1])}")
+            known = result == "refused" and standard
+            reasons = [REFUSED[name]] if known else verdict.faults[:3] or verdict.refusals[:1]
+            click.echo(f"{result} {name}: {' | '.join(reasons)}")
     expressible = counts.total() - counts["inexpressible"]
     if not counts:
         raise click.UsageError("no entry matches")

@@ -39,7 +39,7 @@ INEXPRESSIBLE = NOT_RUN | _by_name(
 # These count against the pass rate. In each, some or all samples are refused.
 REFUSED = _by_name(
     {
-        "training mode": """_batch_norm_with_update _native_batch_norm_legit native_batch_norm
+        "training mode": """_native_batch_norm_legit native_batch_norm
             nn.functional.batch_norm nn.functional.instance_norm nn.functional.alpha_dropout
             nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
             nn.functional.feature_alpha_dropout.with_train""",

@@ -10,7 +10,7 @@ import tosagen
 from tests.support.judge import export, validate
 
 FLOAT = ("TOSA-1.0+FP+8k", "TOSA-0.80+MI")
-INTEGER = ("TOSA-1.0+INT", "TOSA-1.0+FP", "TOSA-0.80+BI", "TOSA-1.1+INT+int64", "TOSA-1.1+FP")
+INTEGER = ("TOSA-1.0+INT", "TOSA-1.0+FP", "TOSA-0.80+BI", "TOSA-1.1+INT+int64", "TOSA-1.1+FP+int64")
 
 EDGES = torch.tensor([0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, -7.25, inf, -inf, nan])
 

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_structure
+from torch.utils._pytree import tree_leaves, tree_structure
 from tqdm.auto import tqdm
 
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.quantization.annotation import pt2e
-from tosagen.quantization.annotation.batch_norm import fold_batch_norms
+from tosagen.quantization.annotation.batch_norm import remove_batch_norms
+from tosagen.quantization.annotation.bias_correction import BiasCorrection
 from tosagen.quantization.annotation.editing import mutates, name
 from tosagen.quantization.annotation.settings import ModuleSettings
 from tosagen.quantization.quantizer import TosaQuantizer
@@ -50,18 +51,23 @@ def quantize(
         # PyTorch and torchao warn of their own internals here, which a user can do nothing about.
         warnings.filterwarnings("ignore", module=r"torch(ao)?\.|copyreg")
         model = _private_module(exported)
-        fold_batch_norms(model)
-        initial = _written_buffers(model, exported)
+        remove_batch_norms(model)
+        initial = _written_buffers(model)
         model = pt2e.prepare_pt2e(model, quantizer)
+        correction = BiasCorrection(model)
         args, kwargs = _calibrate(model, calibration)
+        correction.apply()
         for path, data in initial.items():
             model.get_buffer(path).copy_(data)
-        return torch.export.export(pt2e.convert_pt2e(model), args, kwargs)
+        model = pt2e.convert_pt2e(model)
+        _drop_unread_tensors(model)
+        return torch.export.export(model, args, kwargs)
 
 
 def _private_module(exported: ExportedProgram) -> GraphModule:
-    """A functional module, of which calibration changes nothing that `exported` holds."""
-    if any(map(mutates, exported.graph.nodes)):
+    """A flat, functional module, of which calibration changes nothing that `exported` holds."""
+    nodes = exported.graph.nodes
+    if any(mutates(node) or str(node.target).startswith("wrap_with") for node in nodes):
         exported = exported.run_decompositions({})
     model: GraphModule = exported.module()
     for path in exported.graph_signature.buffers_to_mutate.values():
@@ -70,7 +76,17 @@ def _private_module(exported: ExportedProgram) -> GraphModule:
     return model
 
 
-def _written_buffers(model: GraphModule, exported: ExportedProgram) -> dict[str, torch.Tensor]:
+def _drop_unread_tensors(model: GraphModule) -> None:
+    """torchao leaves the float weights behind, which would be saved with the program."""
+    read = {node.target for node in model.graph.find_nodes(op="get_attr")}
+    for path in model.state_dict().keys() - read:
+        owner, _, attribute = path.rpartition(".")
+        module = model.get_submodule(owner)
+        if not isinstance(module, GraphModule) or module is model:
+            delattr(module, attribute)
+
+
+def _written_buffers(model: GraphModule) -> dict[str, torch.Tensor]:
     written = (node.args[0] for node in model.graph.nodes if mutates(node))
     paths = [node.target for node in written if node.op == "get_attr"]
     return {path: model.get_buffer(path).clone() for path in paths}
@@ -81,10 +97,11 @@ def _calibrate(model: GraphModule, calibration: Iterable[Any]) -> _Call:
     if isinstance(calibration, torch.Tensor | Mapping) or not isinstance(calibration, Iterable):
         raise TosagenError("calibration must be a series of samples, such as [example_inputs]")
     first = None
-    # The bar appears once calibration has taken a moment, and only on a terminal.
-    samples = tqdm(calibration, "Calibrating", unit="sample", disable=None, leave=False)
+    samples = tqdm(calibration, "Calibrating", unit="sample", leave=False)
     for index, sample in enumerate(samples):
         args, kwargs = _as_call(sample, model._in_spec)
+        if any(isinstance(x, torch.Tensor) and x.isnan().any() for x in tree_leaves(sample)):
+            raise TosagenError(f"calibration sample {index} holds NaN")
         try:
             model(*args, **kwargs)
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:

@@ -45,7 +45,7 @@ MOVES = VIEWS | _names("""
 """Each float that they give is an element of their first operand, so its codes serve."""
 
 MERGES = _names("""
-    cat concat concatenate constant_pad_nd copy hstack index_copy index_fill index_put masked_fill
+    cat concat concatenate constant_pad_nd hstack index_copy index_fill index_put masked_fill
     pad scatter select_scatter slice_scatter stack vstack where
 """)
 """Each float that they give is an element of some operand."""
@@ -76,6 +76,6 @@ def name_of(target: Any) -> str:
 def is_pointwise(target: Any) -> bool:
     """Whether each element of the result depends only on the operands' elements at its place."""
     name = name_of(target)
-    if not isinstance(target, torch._ops.OpOverload) or name in MOVES or name in MERGES:
+    if not isinstance(target, torch._ops.OpOverload) or name in MOVES | MERGES | {"copy"}:
         return False
     return name in _POINTWISE or torch.Tag.pointwise in target.tags

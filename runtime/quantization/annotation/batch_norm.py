@@ -1,61 +1,74 @@
-"""Folding batch norms into the weights before them."""
+"""Removing batch norms: into the weights before them, or else as a product and a sum.
+
+torchao folds them too, but regardless of whether the weights or the layer's output have other
+users, and it takes half a minute over a graph in which any is left.
+"""
 
 import torch
 from torch.fx import GraphModule, Node
 
-from tosagen.quantization.annotation.editing import Rewriter, arguments, name, value, varying_nodes
+from tosagen.errors import TosagenError
+from tosagen.quantization.annotation.editing import (
+    Rewriter,
+    arguments,
+    name,
+    replace_parameters,
+    value,
+    varying_nodes,
+)
 from tosagen.quantization.operators import BATCH_NORMS, CONVOLUTIONS
 
 aten = torch.ops.aten
 
 
-def fold_batch_norms(model: GraphModule) -> None:
-    """Fold those that can be, and hide the rest from torchao.
-
-    torchao folds regardless of whether the weights, or the layer's output, have other users.
-    """
+def remove_batch_norms(model: GraphModule) -> None:
     varying = varying_nodes(model.graph)
-    for norm in [node for node in model.graph.nodes if name(node) in BATCH_NORMS]:
-        layer = norm.args[0]
-        if _can_fold(layer, norm, varying):
-            _fold(layer, norm)
-        else:
-            norm.update_arg(0, Rewriter(norm)(aten.alias.default, layer))
+
+    def reads_stored(node: Node) -> bool:
+        return all(n.op == "get_attr" and n not in varying for n in node.all_input_nodes[1:])
+
+    for norm in list(model.graph.nodes):
+        if "batch_norm" in name(norm) and arguments(norm).get("training"):
+            if arguments(norm).get("running_mean") is not None:
+                raise TosagenError(
+                    f"the batch norm {norm.name} is in training mode; call eval() before exporting"
+                )
+        elif name(norm) in BATCH_NORMS and reads_stored(norm):
+            layer, (gain, offset) = norm.all_input_nodes[0], _gain_and_offset(norm)
+            dense = name(layer) == "linear" and value(layer).ndim == 2
+            batched = name(layer) in CONVOLUTIONS and value(layer).ndim == value(layer.args[1]).ndim
+            if (dense or batched) and len(layer.users) == 1 and reads_stored(layer):
+                result = _fold(layer, gain, offset)
+            else:
+                result = _spell_out(Rewriter(norm), layer, gain, offset)
+            Rewriter(norm).finish(result if name(norm) == "batch_norm" else [result])
     model.graph.eliminate_dead_code()
     model.recompile()
 
 
-def _can_fold(layer: Node, norm: Node, varying: set[Node]) -> bool:
-    if name(layer) not in CONVOLUTIONS and (name(layer) != "linear" or value(layer).ndim != 2):
-        return False
-    constants = [*layer.all_input_nodes[1:], *norm.all_input_nodes[1:]]
-    return (
-        len(layer.users) == 1
-        and not arguments(norm).get("training")
-        and all(node.op == "get_attr" and node not in varying for node in constants)
-    )
+def _read(node: Node | None, default: float = 0.0) -> torch.Tensor:
+    return torch.tensor(default) if node is None else value(node).detach().double()
 
 
-@torch.no_grad()
-def _fold(layer: Node, norm: Node) -> None:
-    given, statistics = arguments(layer), arguments(norm)
+def _gain_and_offset(norm: Node) -> tuple[torch.Tensor, torch.Tensor]:
+    given = arguments(norm)
+    gain = _read(given["weight"], 1.0) * torch.rsqrt(_read(given["running_var"]) + given["eps"])
+    return gain, _read(given["bias"]) - _read(given["running_mean"]) * gain
 
-    def read(node: Node | None, default: float = 0.0) -> torch.Tensor:
-        return torch.tensor(default) if node is None else value(node).double()
 
-    gain = read(statistics["weight"], 1.0) * torch.rsqrt(
-        read(statistics["running_var"]) + statistics["eps"]
-    )
-    bias = (read(given["bias"]) - read(statistics["running_mean"])) * gain
-    bias += read(statistics["bias"])
-    weight = read(given["weight"])
+def _fold(layer: Node, gain: torch.Tensor, offset: torch.Tensor) -> Node:
+    given = arguments(layer)
+    weight, bias = _read(given["weight"]), _read(given["bias"]) * gain + offset
     if given.get("transposed") or "transpose" in name(layer):
         groups = given["groups"]
         gain = gain.view(groups, -1).repeat_interleave(len(weight) // groups, 0)
     weight = weight * gain.view(*gain.shape, *(1,) * (weight.ndim - gain.ndim))
-
     new, dtype = Rewriter(layer), value(layer).dtype
-    folded = (new.constant(tensor.to(dtype)) for tensor in (weight, bias))
-    layer.args = (layer.args[0], *folded, *layer.args[3:])
-    layer.kwargs = {key: item for key, item in layer.kwargs.items() if key != "bias"}
-    Rewriter(norm).finish(layer if name(norm) == "batch_norm" else [layer])
+    replace_parameters(layer, new.constant(weight.to(dtype)), new.constant(bias.to(dtype)))
+    return layer
+
+
+def _spell_out(new: Rewriter, x: Node, gain: torch.Tensor, offset: torch.Tensor) -> Node:
+    shape, dtype = (-1, *[1] * (value(x).ndim - 2)), value(x).dtype
+    factor, term = (new.constant(tensor.to(dtype).view(shape)) for tensor in (gain, offset))
+    return new(aten.add.Tensor, new(aten.mul.Tensor, x, factor), term)

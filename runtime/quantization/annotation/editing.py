@@ -39,7 +39,7 @@ def arguments(node: Node) -> dict[str, Any]:
     }
 
 
-def value(node: Node) -> Any:
+def value(node: Any) -> Any:
     """A node's result, as tensors that may hold no data."""
     if node.op == "get_attr":
         return operator.attrgetter(str(node.target))(node.graph.owning_module)
@@ -67,11 +67,17 @@ def varying_nodes(graph: Graph) -> set[Node]:
     return varying
 
 
-def is_state(node: Node) -> bool:
+def is_state(node: Any) -> bool:
     """Whether a node reads a buffer that the graph overwrites."""
     return node.op == "get_attr" and any(
         name(user) == "copy" and mutates(user) and user.args[0] is node for user in node.users
     )
+
+
+def replace_parameters(layer: Node, weight: Node, bias: Node) -> None:
+    """Give a convolution or linear layer other weights and another bias."""
+    layer.args = (layer.args[0], weight, bias, *layer.args[3:])
+    layer.kwargs = {key: item for key, item in layer.kwargs.items() if key != "bias"}
 
 
 class Rewriter:

@@ -18,6 +18,7 @@ from tosagen.quantization import operators as ops
 from tosagen.quantization.annotation.editing import (
     arguments,
     is_float,
+    is_state,
     name,
     schema,
     value,
@@ -71,10 +72,14 @@ class Placement:
         for node in reversed(nodes):
             self._find_wide_regions(node)
         for node in nodes:
+            if name(node) == "copy" and is_state(node.args[0]):
+                self._place_write(node)
+                continue
             if self.is_quantized(node):
                 self._place_inputs(node)
-            if isinstance(value(node), torch.Tensor | list | tuple) and is_float(node):
+            if is_float(node) and not is_state(node):
                 self._place_output(node)
+        self._place_constant_outputs(graph.output_node())
 
     def is_quantized(self, node: Node) -> bool:
         """Whether a node computes in integers."""
@@ -164,10 +169,10 @@ class Placement:
             return False
         if alone and kind in ops.CONVOLUTIONS and consumer in ops.BATCH_NORMS:
             return True
-        if self._settings.of(node).activations != torch.int8 and MARK not in user.meta:
-            return False
         if alone and kind == "mul" and consumer in ("add", "sub"):
             return True
+        if self._settings.of(node).activations != torch.int8:
+            return False
         if alone and kind in ops.NORMS and consumer == "mul":
             return len(self._operands(user)) == 1
         return kind in _STREAMS and user in self._streams
@@ -188,6 +193,19 @@ class Placement:
             multiplied = name(node) in ops.MULTIPLIERS and not self._takes_scores(source, node)
             if held is None or (multiplied and held.dtype != dtype):
                 self.edges[source, node] = Site(dtype, f"{source.name} {dtype}")
+
+    def _place_write(self, node: Node) -> None:
+        """State is written in the coding in which it is read."""
+        state, source = node.all_input_nodes[0], node.all_input_nodes[-1]
+        reads = [self.edges[state, user] for user in state.users if (state, user) in self.edges]
+        if reads:
+            self.edges[source, node] = reads[0]
+
+    def _place_constant_outputs(self, output: Node) -> None:
+        setting = self._settings.default
+        for node in output.all_input_nodes:
+            if node not in self._varying and is_float(node) and not setting.is_float:
+                self.edges[node, output] = Site(setting.activations, node.name)
 
     def _place_output(self, node: Node) -> None:
         users = [user for user in node.users if self.is_quantized(user)]

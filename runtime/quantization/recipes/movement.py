@@ -93,6 +93,12 @@ def embedding(call: Call, table: Any, *rest: Any) -> Any:
     return replace(multiply(m, rows, picked), coarse=alike)
 
 
+@recipe("copy")
+def copy(call: Call, _: Any, source: Any, *__: Any) -> Any:
+    m, (shape, dtype) = call.m, (call.m.result.shape, call.m.result.dtype)
+    return m.call(aten.expand.default, m.call(aten._to_copy.default, source, dtype=dtype), shape)
+
+
 @recipe("tril", "triu")
 def triangle(call: Call, x: Any, diagonal: int) -> Any:
     keep = call.evaluate([torch.ones(x.shape[-2:], dtype=torch.bool), diagonal])

@@ -1,0 +1,36 @@
+"""Whole small models, from floats to a file that Arm's tools accept and that tracks PyTorch."""
+
+import os
+
+import pytest
+import torch
+
+from tests.quantization.helpers import INT, assert_accurate, lower, quantize
+from tests.quantization.zoo import MODELS
+from tests.support.judge import INTEGER_SPECS
+
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
+
+# Each 8-bit tensor adds noise at about 40 dB. With 16 bits, the 8-bit weights set the limit.
+INT8_FLOOR, INT16_FLOOR = 33, 42
+EVERYTHING = "TOSAGEN_EXAMPLES" in os.environ
+SAMPLE = list(MODELS) if EVERYTHING else ["u_net", "norms", "attention_by_hand"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_int8(name):
+    model, inputs = MODELS[name]()
+    program = assert_accurate(model, inputs, INT8_FLOOR)
+    assert not any(port.dtype.is_floating_point for port in (*program.inputs, *program.outputs))
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_int16(name):
+    assert_accurate(*MODELS[name](), INT16_FLOOR, "TOSA-1.1+INT+int16", activations=torch.int16)
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_every_version_gets_the_same_operators_and_floats_are_not_used(name):
+    quantized = quantize(*MODELS[name](), INT)
+    counts = [lower(quantized, spec).operator_counts for spec in (*INTEGER_SPECS, f"{INT}+FP")]
+    assert all(each == counts[0] for each in counts)

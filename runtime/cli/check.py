@@ -4,7 +4,7 @@ import json
 
 import click
 
-from tosagen.cli.options import json_option, model_argument, spec_option
+from tosagen.cli.options import errors_as_json, json_option, model_argument, spec_option
 
 
 @click.command(short_help="List the nodes of a model that cannot be lowered.")
@@ -12,6 +12,7 @@ from tosagen.cli.options import json_option, model_argument, spec_option
 @spec_option
 @json_option
 @click.pass_context
+@errors_as_json
 def check(context: click.Context, model: str, spec: str, as_json: bool) -> None:
     """List every node of MODEL.pt2 that cannot be lowered to SPEC, with the reason.
 

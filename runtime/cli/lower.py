@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from tosagen.cli.options import json_option, model_argument, spec_option
-from tosagen.errors import TosagenError
+from tosagen.cli.options import errors_as_json, json_option, model_argument, spec_option
 
 
 @click.command(short_help="Lower a torch.export program to a .tosa file.")
@@ -30,6 +29,7 @@ from tosagen.errors import TosagenError
 @click.option("--trace", metavar="FILE", help="Also write each operator's source line, as JSON.")
 @click.option("--test-dir", metavar="DIR", help="Also write a test for tosa_reference_model.")
 @json_option
+@errors_as_json
 def lower(spec: str, verify: bool, as_json: bool, **options: Any) -> None:
     """Lower MODEL.pt2, which torch.export.save wrote, to one TOSA file.
 
@@ -45,18 +45,14 @@ def lower(spec: str, verify: bool, as_json: bool, **options: Any) -> None:
     from tosagen.core.specification import as_specification
 
     target = as_specification(spec)
-    try:
-        with steps() as begin:
-            begin(f"Loading {options['model']}")
-            from tosagen.cli.support.lowering_job import LoweringJob
+    with steps() as begin:
+        begin(f"Loading {options['model']}")
+        from tosagen.cli.support.lowering_job import LoweringJob
 
-            verify = verify or options["tolerance"] is not None
-            summary = LoweringJob(spec=target, verify=verify, **options).run(begin)
-    except TosagenError as error:
-        if as_json:
-            details = error.report.as_dict() if hasattr(error, "report") else {}
-            click.echo(json.dumps({**details, "ok": False, "error": str(error)}, indent=2))
-        raise
+        verify = verify or options["tolerance"] is not None
+        summary = LoweringJob(spec=target, verify=verify, **options).run(begin)
     click.echo(json.dumps(summary.as_dict(), indent=2) if as_json else str(summary))
     if not summary.ok:
-        raise TosagenError(f"the outputs are not PyTorch's, so {summary.file} was not written")
+        message = f"error: the outputs are not PyTorch's, so {summary.file} was not written"
+        click.echo(message, err=True)
+        raise SystemExit(1)

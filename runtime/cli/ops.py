@@ -4,7 +4,7 @@ import json
 
 import click
 
-from tosagen.cli.options import json_option, spec_option
+from tosagen.cli.options import errors_as_json, json_option, spec_option
 
 
 @click.command(short_help="Show a TOSA operator, or how a PyTorch operator lowers.")
@@ -12,6 +12,7 @@ from tosagen.cli.options import json_option, spec_option
 @spec_option
 @json_option
 @click.pass_context
+@errors_as_json
 def ops(context: click.Context, name: str | None, spec: str, as_json: bool) -> None:
     """List the operators of SPEC, or show the one called NAME.
 
@@ -24,6 +25,7 @@ def ops(context: click.Context, name: str | None, spec: str, as_json: bool) -> N
       tosagen ops aten.gelu --spec TOSA-1.0+FP
     """
     from tosagen.cli.support import tosa_operators
+    from tosagen.cli.support.progress import steps
     from tosagen.core.specification import as_specification
 
     target, found = as_specification(spec), True
@@ -32,9 +34,11 @@ def ops(context: click.Context, name: str | None, spec: str, as_json: bool) -> N
         facts = tosa_operators.overview(target)
         text = tosa_operators.overview_text(facts)
     elif "." in name and not name.startswith("tosa."):
-        from tosagen.cli.support import aten_operators
+        with steps() as begin:
+            begin(f"Trying {name}")
+            from tosagen.cli.support import aten_operators
 
-        facts = aten_operators.describe(name, target)
+            facts = aten_operators.describe(name, target)
         text = aten_operators.as_text(facts)
         found = any(overload["lowers"] is not False for overload in facts["overloads"])
     else:

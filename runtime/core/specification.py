@@ -34,7 +34,9 @@ class TosaSpecification:
     @classmethod
     def create_from_string(cls, text: str) -> TosaSpecification:
         """Parse a spec string. Its parts may come in any order and letter case."""
-        match = _SPEC_STRING.fullmatch(text.strip()) if isinstance(text, str) else None
+        words = text.strip().split("+") if isinstance(text, str) else []
+        words.sort(key=lambda word: not word.upper().startswith("TOSA-"))
+        match = _SPEC_STRING.fullmatch("+".join(words))
         if match is None:
             raise TosagenError(f"{text!r} is not a TOSA spec string, such as 'TOSA-1.0+INT+8k'")
         try:

@@ -45,7 +45,10 @@ def execute(
 
 
 def folder_contents(
-    flatbuffer: bytes, inputs: Sequence[tuple[Tensor, Array]], outputs: Sequence[Tensor]
+    flatbuffer: bytes,
+    inputs: Sequence[tuple[Tensor, Array]],
+    outputs: Sequence[Tensor],
+    variables: Sequence[str] = (),
 ) -> dict[str, bytes]:
     """The files, by name, of a test that the executable runs as it is."""
     arrays = {f"input{index}.npy": _npy(*pair) for index, pair in enumerate(inputs)}
@@ -56,6 +59,9 @@ def folder_contents(
         "ofm_name": [tensor.name for tensor in outputs],
         "ofm_file": _output_files(outputs),
     }
+    if variables:  # The model saves their last values.
+        description["variable_name"] = list(variables)
+        description["variable_file"] = [f"variable{index}.npy" for index in range(len(variables))]
     return {
         "graph.tosa": flatbuffer,
         **arrays,

@@ -5,12 +5,15 @@ import os
 import pty
 import subprocess
 import termios
+from collections import namedtuple
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 import tosagen
 from tests.support.judge import TOOLS, export, run_tool, validate
@@ -139,7 +142,7 @@ def test_bad_calibration_data(run, array, cause):
     assert result.exit_code == 1 and "images.npy" in result.stderr and cause in result.stderr
 
 
-@pytest.mark.parametrize("output", ["missing/out.tosa", ".", "model.pt2", "/dev/full"])
+@pytest.mark.parametrize("output", ["missing/out.tosa", "new/", ".", "model.pt2", "/dev/full"])
 def test_an_unwritable_output(run, output):
     before = Path("model.pt2").read_bytes()
     result = run(f"lower model.pt2 --spec TOSA-1.0+FP -o {output}")
@@ -160,3 +163,69 @@ def test_check_and_refusals_as_json(run):
 def test_usage_and_a_misspelt_spec(run):
     assert run("lower model.pt2").exit_code == 2
     assert "Did you mean 'int16'" in run("check model.pt2 --spec TOSA-1.0+INT+int61").stderr
+
+
+def test_parts_of_a_spec_can_precede_the_version(run):
+    assert "TOSA-1.0+FP+8k" in run("check model.pt2 --spec fp+tosa-1.0+8K").stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["check absent.pt2 --spec TOSA-1.0+FP", "ops conv --spec TOSA-1.0+FP", LOWER + " --spec FP"],
+)
+def test_every_error_is_json_if_asked(run, line):
+    result = run(line + " --json")
+    assert result.exit_code == 1 and json.loads(result.stdout)["error"] in result.stderr
+
+
+def test_calibration_is_silent_when_piped(run):
+    np.save("images.npy", IMAGES.astype(np.longdouble))
+    for line in (QUANTISE + " images.npy", "ops aten.gelu --spec TOSA-1.0+INT"):
+        result = run(line)
+        assert (result.exit_code, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "shape", [b"(8, 3, 6, 6 , }" + b" " * 16, b"(80000000000000000, 3, 6, 6), }"]
+)
+def test_a_damaged_calibration_header(run, shape):
+    np.save("images.npy", IMAGES)
+    path = Path("images.npy")
+    path.write_bytes(path.read_bytes().replace(b"(8, 3, 6, 6), }" + b" " * 16, shape))
+    result = run(QUANTISE + " images.npy")
+    assert result.exit_code == 1 and result.stderr.startswith("error: images.npy: it ")
+
+
+def test_the_test_folder_names_the_variables(run):
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.ones(2))
+
+        def forward(self, x):
+            return self.total.add_(x) * 2
+
+    torch.export.save(export(Total(), [torch.tensor([1.0, 2.0])]), "model.pt2")
+    assert run("lower model.pt2 --spec TOSA-1.0+FP+var -o out.tosa --test-dir test").exit_code == 0
+    run_tool("tosa_reference_model", "--test_desc", "test/desc.json")
+    assert np.load("test/variable0.npy").tolist() == [2, 3]
+
+
+Pair = namedtuple("Pair", "first second")
+
+
+@dataclass
+class Result:
+    pair: Pair
+    rest: torch.Tensor
+
+
+def test_outputs_in_types_that_the_command_cannot_import(run):
+    pytree._register_namedtuple(Pair, serialized_type_name="mine.Pair")
+    torch.export.register_dataclass(Result, serialized_type_name="mine.Result")
+    exported = export(lambda x: Result(Pair(x + 1, x * 2), -x), [torch.randn(2)])
+    torch.export.save(exported, "model.pt2")
+    for name in ("mine.Pair", "mine.Result"):
+        del pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name]
+    summary = json.loads(run(LOWER + " --verify --json").stdout)
+    assert summary["ok"] and len(summary["verification"]) == 3

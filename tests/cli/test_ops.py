@@ -45,3 +45,8 @@ def test_help_has_examples_and_imports_nothing_heavy(run):
         assert "Examples:" in run(f"{command} --help").stdout
     script = "import sys, tosagen.cli; print({'torch', 'numpy', 'black'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_q_and_dq_nodes_are_not_said_to_be_refused(run):
+    result = run("ops quantized_decomposed.quantize_per_tensor.default --spec TOSA-1.0+INT")
+    assert result.exit_code == 0 and "Q/DQ" in result.stdout

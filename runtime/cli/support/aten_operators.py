@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -14,10 +15,12 @@ import tosagen
 from tosagen.core.specification import TosaSpecification
 from tosagen.core.visitor import NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError
+from tosagen.frontend.analysis import QUANTIZE_NAMESPACE
 from tosagen.frontend.decomposition import decomposition_of
 from tosagen.frontend.folding import is_filler
 from tosagen.frontend.report import LoweringError
 from tosagen.frontend.signatures import functional_twin, signature
+from tosagen.quantization.lowering import has_recipe
 
 _TRIAL_SHAPES = ((2, 2, 4, 4), (4, 4), (4,))
 _TRIAL_TYPES = (torch.float32, torch.int32, torch.bool)
@@ -52,6 +55,8 @@ def as_text(facts: dict[str, Any]) -> str:
 
 def _overloads(name: str, visitors: dict[str, NodeVisitor]) -> list[OpOverload[..., Any]]:
     namespace, base, *chosen = name.split(".")
+    if namespace == QUANTIZE_NAMESPACE:
+        import_module("torch.ao.quantization.fx._decomposed")
     packet = getattr(getattr(torch.ops, namespace, None), base, None)
     targets = [getattr(packet, each) for each in getattr(packet, "overloads", list)()]
     if chosen:
@@ -78,6 +83,8 @@ def _route(target: OpOverload[..., Any], visitors: dict[str, NodeVisitor]) -> st
         return f"bound to {visitor.definition.name}, in {type(visitor).__module__}"
     if visitor:
         return f"lowered by {type(visitor).__module__}.{type(visitor).__name__}"
+    if own.namespace == QUANTIZE_NAMESPACE and has_recipe(target):
+        return "part of a Q/DQ graph"
     if twin := functional_twin(target):
         return _route(twin, visitors)
     if is_filler(own) or not (

@@ -37,4 +37,4 @@ def reference_test(program: Program, sample: Sample) -> dict[str, bytes]:
     graph = read(flatbuffer)
     values = zip(graph.inputs, program.inputs, sample + program.initial_state, strict=True)
     inputs = [(t, to_numpy(encode(port, value)).reshape(t.shape)) for t, port, value in values]
-    return folder_contents(flatbuffer, inputs, graph.outputs)
+    return folder_contents(flatbuffer, inputs, graph.outputs, list(graph.variables))

@@ -41,7 +41,7 @@ class LoweringJob:
         original = exported = load_program(self.model)
         samples: list[Sample] = []
         # A dynamic input has no shape to hold samples against. Lowering says what to do.
-        if self.calibration and not is_dynamic(list(user_inputs(original).values())):
+        if self.calibration is not None and not is_dynamic(list(user_inputs(original).values())):
             begin("Quantising")
             samples = load_calibration(self.calibration, original)
             exported = self._quantize(original, samples)
@@ -89,7 +89,7 @@ class LoweringJob:
             real = os.path.realpath(path)
             if real in taken:
                 raise TosagenError(f"cannot write {path}: the command names that file twice")
-            if os.path.isdir(real):
+            if os.path.isdir(real) or path.endswith(os.sep):
                 raise TosagenError(f"cannot write {path}: it is a folder")
             if not os.path.isdir(os.path.dirname(real)):
                 raise TosagenError(f"cannot write {path}: its folder does not exist")

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 import warnings
 import zipfile
-from contextlib import suppress
 from importlib import import_module
 from typing import BinaryIO
 
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 
+from tosagen.cli.support.containers import define_containers
 from tosagen.errors import TosagenError
 from tosagen.frontend.torch_ops import define_torch_ops
 
 _HOW_TO_SAVE = "save one with torch.export.save(torch.export.export(model, inputs), path)"
-_OUTPUT_TYPE = re.compile(r'\\"type\\": \\"([\w.]+)\.\w+\\"')
 
 
 def load_program(path: str) -> ExportedProgram:
@@ -66,12 +65,7 @@ def _prepare_for(graphs: str) -> None:
         import_module("torch.ao.quantization.fx._decomposed")
     if "torch.ops.tosa." in graphs:
         define_torch_ops()
-    for module in set(_OUTPUT_TYPE.findall(graphs)):
-        if module.startswith("transformers."):
-            # transformers imports torchao, which is noisy unless it is loaded this way first.
-            import_module("tosagen.quantization.annotation.pt2e")
-            with suppress(ImportError):  # Then loading names the missing type.
-                import_module(module)
+    define_containers(graphs)
 
 
 def _cause(error: BaseException) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,7 +67,9 @@ def _read_arrays(path: str) -> dict[str, Array]:
             return {name: np.asarray(loaded[name]) for name in loaded.files}
     except OSError as error:
         raise TosagenError(f"cannot read it: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+    except MemoryError:
+        raise TosagenError("it declares more data than fits in memory") from None
+    except Exception:  # A damaged header can raise anything.
         raise TosagenError("it is not a whole .npy or .npz file of numbers") from None
 
 
@@ -101,7 +101,8 @@ def _calls(name: str, array: Array, example: torch.Tensor) -> list[torch.Tensor]
         raise TosagenError(f"the samples of {name} are {array.dtype}, and it takes {example.dtype}")
     if np.isnan(array).any():
         raise TosagenError(f"the samples of {name} contain NaN")
-    values = torch.from_numpy(array.astype(array.dtype.newbyteorder("="))).to(example.dtype)
+    native = np.float64 if array.dtype.type is np.longdouble else array.dtype.newbyteorder("=")
+    values = torch.from_numpy(array.astype(native)).to(example.dtype)
     if not whole:
         calls = -(-len(values) // shape[0])  # A short last batch is filled from the start.
         values = values[torch.arange(calls * shape[0]) % len(values)].reshape(calls, *shape)

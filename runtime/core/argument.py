@@ -19,14 +19,20 @@ class TosaArg:
 
     shape: Shape = ()
     dtype: DType | None = None
-    scale: float | None = None
-    zero_point: int | None = None
+    scale: float | tuple[float, ...] | None = None
+    zero_point: int | tuple[int, ...] | None = None
     number: bool | int | float | None = None
     special: Any = None
+    channel_axis: int | None = None
+    """For weights quantised by channel, the axis that `scale` and `zero_point` run along."""
     _source: Any = field(default=None, repr=False)
     """The value as the built-in lowerings see it."""
     _define: Callable[[], Tensor] | None = field(default=None, repr=False)
     """Gives the graph's tensor. A constant enters the graph only when this is first called."""
+
+    def __post_init__(self) -> None:
+        if hasattr(self.shape, "meta"):
+            raise TypeError("for the TosaArg of an FX node, call the visitor's define_tensor")
 
     @property
     def name(self) -> str | None:

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import numpy.typing as npt
 
 from tosagen.core.dtypes import as_array
+from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
 
 if TYPE_CHECKING:
     from tosagen.core.definition import OperatorDefinition
-    from tosagen.core.specification import TosaSpecification
 
 Shape = tuple[int, ...]
 Array = npt.NDArray[Any]
@@ -62,9 +61,9 @@ class TosaGraph:
     """One basic block. Every operator enters it through the target version's generated checks."""
 
     def __init__(
-        self, spec: TosaSpecification, name: str = "main", parent: TosaGraph | None = None
+        self, spec: TosaSpecification | str, name: str = "main", parent: TosaGraph | None = None
     ) -> None:
-        self.spec = spec
+        self.spec = as_specification(spec)
         self.name = name
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
@@ -74,6 +73,8 @@ class TosaGraph:
         """Recorded on each operator that is added."""
         self.bridge: Any = None
         """While a program is lowered into this graph, what joins it to visitors."""
+        self.traced_later: bool = parent.traced_later if parent else False
+        """Whether the debug hook hears of the operators only once they are simplified."""
         self.depth: int = parent.depth + 1 if parent else 0
         self.variables: dict[str, Tensor] = parent.variables if parent else {}
         """What VARIABLE declared, by name, with any initial value as `data`."""
@@ -110,8 +111,15 @@ class TosaGraph:
         A constant input may be given by name among the `attributes`, as a plain value.
         """
         definition = self.definition(op)
-        arguments = definition.bind([self._operand(i) for i in inputs], attributes or {})
-        definition.emit(self, arguments, [self._operand(o) for o in outputs])
+        for role, operands in (("inputs", inputs), ("outputs", outputs)):
+            if not isinstance(operands, list | tuple):
+                raise TosagenError(f"{op}: the {role} must be a list, not {operands!r}")
+        tensors = {name for p in definition.inputs for name in (p.name, p.neutral)}
+        named = {
+            name: value if isinstance(value, str) and name not in tensors else self._operand(value)
+            for name, value in (attributes or {}).items()
+        }
+        definition.emit(self, definition.bind(self._operand(inputs), named), self._operand(outputs))
 
     def add_input(self, shape: Sequence[int], dtype: DType, name: str | None = None) -> Tensor:
         """Declare the graph's next input."""
@@ -182,6 +190,6 @@ class TosaGraph:
             if operand not in self.tensors:
                 raise TosagenError(f"the graph has no tensor named {operand!r}")
             return self.tensors[operand]
-        if isinstance(operand, Tensor | np.ndarray | int | float | list | tuple):
-            return operand
-        return operand.operand()
+        if isinstance(operand, list | tuple):
+            return [self._operand(item) for item in operand]
+        return operand.operand() if hasattr(operand, "operand") else operand

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -110,8 +111,8 @@ class NodeVisitor:
         ]
         several = output.special if isinstance(output, TosaArg) else output
         outputs = several if isinstance(several, list | tuple) else [output]
-        tosa_graph.origin = node
-        tosa_graph.add_operator(tosa_op, [*inputs, *extra], outputs, attr_kwargs)
+        with self._traced(node, tosa_graph):
+            tosa_graph.add_operator(tosa_op, [*inputs, *extra], outputs, attr_kwargs)
 
     def define_tensor(
         self,
@@ -123,6 +124,14 @@ class NodeVisitor:
     ) -> TosaArg:
         """Define an FX value in the graph, once. Parameters, buffers and constants become data."""
         return self._bridge(tosa_graph).define_tensor(node, swap_nc_for_weights, output_idx)
+
+    @contextmanager
+    def _traced(self, node: Node, tosa_graph: TosaGraph) -> Iterator[None]:
+        tosa_graph.origin, first = node, len(tosa_graph.operators)
+        yield
+        if self.debug_hook and not tosa_graph.traced_later:
+            for operator in tosa_graph.operators[first:]:
+                self.debug_hook.record(operator)
 
     def _bridge(self, tosa_graph: TosaGraph) -> Bridge:
         if tosa_graph.bridge is None:
@@ -136,7 +145,8 @@ class BuiltInVisitor(NodeVisitor):
     def define_node(
         self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
     ) -> None:
-        self._bridge(tosa_graph).run_built_in(self, node, inputs, output)
+        with self._traced(node, tosa_graph):
+            self._bridge(tosa_graph).run_built_in(self, node, inputs, output)
 
 
 class FunctionVisitor(BuiltInVisitor):
@@ -197,6 +207,11 @@ class VisitorByType(NodeVisitor):
             kind = "float" if floats else "integer"
             raise TosagenError(f"{node.target} has no visitor for {kind} operands")
         visitor.define_node(node, tosa_graph, inputs, output)
+
+
+def is_users(visitor: NodeVisitor | None) -> bool:
+    """Whether a visitor has a `define_node` that does not come with tosagen."""
+    return visitor is not None and type(visitor).define_node is not BuiltInVisitor.define_node
 
 
 def _dtypes(arguments: Sequence[Any]) -> list[DType]:

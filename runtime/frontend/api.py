@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,12 +11,12 @@ from torch.export import ExportedProgram
 from tosagen.collector import collector_paused
 from tosagen.core.debug import DebugHook
 from tosagen.core.graph import TosaGraph
-from tosagen.core.specification import TosaSpecification, as_specification
+from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
-from tosagen.frontend.analysis import has_autocast, mutates_through_alias
 from tosagen.frontend.boundary import Boundary
 from tosagen.frontend.layer_errors import LayerError, add_probes, compare
 from tosagen.frontend.operands import tensors_in
+from tosagen.frontend.preparation import walkable
 from tosagen.frontend.report import LoweringError, Report
 from tosagen.frontend.walk import Walk
 from tosagen.program import Program
@@ -67,11 +66,11 @@ def _build(
             f"expected an ExportedProgram, got {type(exported).__name__};"
             " pass what torch.export.export(model, example_inputs) returns"
         )
-    graph = TosaGraph(as_specification(spec))
-    if mutates_through_alias(exported.graph_module) or has_autocast(exported.graph_module):
-        with warnings.catch_warnings(action="ignore"):
-            exported = exported.run_decompositions({})
-    boundary = Boundary(Walk.start(exported, graph, debug_hook), channels_last)
+    if debug_hook is not None and not isinstance(debug_hook, DebugHook):
+        raise TosagenError(f"debug_hook must be a tosagen.DebugHook(), not {debug_hook!r}")
+    graph = TosaGraph(spec)
+    graph.traced_later = True
+    boundary = Boundary(Walk.start(walkable(exported), graph, debug_hook), channels_last)
     with torch.no_grad():
         boundary.lower()
     return boundary

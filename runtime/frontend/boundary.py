@@ -11,11 +11,11 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from tosagen.errors import TosagenError, UnsupportedError
-from tosagen.frontend.analysis import written_placeholders
+from tosagen.frontend.aliases import written_placeholders
 from tosagen.frontend.bridge import Scaling, quantize
 from tosagen.frontend.operands import is_dynamic
 from tosagen.frontend.state import Variable, can_be_variable
-from tosagen.frontend.stored import stored_tensors, user_inputs
+from tosagen.frontend.stored import overlap, stored_tensors, user_inputs
 from tosagen.frontend.walk import UNKNOWN, Walk
 from tosagen.maths import Quantized, Value
 from tosagen.maths.types import TORCH_TYPES
@@ -68,7 +68,8 @@ class Boundary:
             return
         for name, node in placeholders.items():
             if name in changed and name in stored:
-                values[name] = self._guarded(node, self._read_state, node, stored[name])
+                used = {key: stored[key] for key in stored if placeholders[key].users}
+                values[name] = self._guarded(node, self._read_state, node, stored[name], used)
             elif name in changed:
                 _logger.warning(
                     "the model changes its input %s in place, which a TOSA graph cannot;"
@@ -81,7 +82,7 @@ class Boundary:
         sources = program.graph.output_node().args[0]
         assert isinstance(sources, list | tuple)
         for spec, source, result in zip(signature.output_specs, sources, results, strict=True):
-            if spec.kind == OutputKind.USER_OUTPUT and result is not None:
+            if spec.kind == OutputKind.USER_OUTPUT and not isinstance(result, str | None):
                 origin = source if isinstance(source, Node) else program.graph.output_node()
                 name = f"output{len(self.outputs)}"
                 self._guarded(origin, self.add_output, result, name, self.channels_last)
@@ -146,7 +147,13 @@ class Boundary:
         self.inputs.append(_port(port.tensor.name, port, scale, zero_point, example.dtype, moved))
         return _scaled(self.walk.m.permute(port, _FROM_CHANNELS_LAST) if moved else port, scaling)
 
-    def _read_state(self, node: Node, initial: torch.Tensor) -> Any:
+    def _read_state(self, node: Node, initial: torch.Tensor, used: dict[str, torch.Tensor]) -> Any:
+        for name, other in used.items():
+            if name != node.name and overlap(initial, other):
+                raise UnsupportedError(
+                    f"the model changes it, and it shares memory with {name};"
+                    " keep one buffer, and take the view in forward()"
+                )
         scaling = self.walk.bridge.quantization_of(node)
         held = initial
         if scaling:
@@ -165,6 +172,11 @@ class Boundary:
     def _write_state(self, state: _State, result: Any) -> None:
         if result is UNKNOWN:
             return
+        held = state.node.meta["val"]
+        if (tuple(result.shape), result.dtype) != (held.shape, held.dtype):
+            # A decomposed program leaves the last copy's broadcast and cast to its caller.
+            empty = self.walk.m.full(held.shape, 0, held.dtype)
+            result = self.walk.m.call(torch.ops.aten.copy.default, empty, result)
         if state.scaling:
             result = quantize(self.walk, result, state.scaling)
         result = self.walk.dispatcher.dequantize(result)

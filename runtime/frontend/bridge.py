@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -11,15 +13,18 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from tosagen.core.argument import TosaArg
-from tosagen.core.visitor import BuiltInVisitor, NodeVisitor, OperatorVisitor
+from tosagen.core.debug import target_name
+from tosagen.core.visitor import BuiltInVisitor, NodeVisitor, OperatorVisitor, is_users
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.frontend.decomposition import DATA_DEPENDENT
+from tosagen.frontend.misuse import check_wiring
 from tosagen.frontend.operands import hollow, is_dynamic, map_tensors, tensors_in
-from tosagen.frontend.signatures import functional_twin, signature
+from tosagen.frontend.signatures import CONVOLUTIONS, functional_twin, signature
 from tosagen.frontend.stored import stored_tensors
-from tosagen.frontend.tosa_nodes import lower_tosa_node
 from tosagen.maths import Quantized, Value
 from tosagen.quantization import lowering as integer
+from tosagen.quantization.integer.constants import Stored
+from tosagen.quantization.operators import CLAMPS, name_of
 
 if TYPE_CHECKING:
     from tosagen.frontend.walk import Walk
@@ -68,10 +73,10 @@ class Bridge:
     ) -> Any:
         """Lower a node whose target is a plain callable, known to the registry by its name."""
         expected = node.meta.get("val")
-        generated = type(visitor).define_node is BuiltInVisitor.define_node
-        if generated and isinstance(visitor, OperatorVisitor):
+        if isinstance(visitor, OperatorVisitor) and not is_users(visitor):
             given = {**{str(index): arg for index, arg in enumerate(args)}, **kwargs}
-            return lower_tosa_node(self.walk, visitor.definition, given, expected)
+            name = target_name(node.target)
+            return self.walk.dispatcher.apply_untyped(visitor, name, given, expected)
         return self._define_node(visitor, node, args, expected)
 
     def run_built_in(
@@ -88,9 +93,9 @@ class Bridge:
         result = walk.dispatcher.apply(target, args, node.meta.get("val"), node, visitor)
         outputs = output.special or [output]
         for value, declared in zip(tensors_in([result]), outputs, strict=True):
-            if declared.scale is not None:
-                dtype = declared._source.codes(walk.m)[0].dtype
-                value = quantize(walk, value, Scaling(declared.scale, declared.zero_point, dtype))
+            if isinstance(declared._source, Quantized):
+                codes, scale, zero_point = declared._source.codes(walk.m)
+                value = quantize(walk, value, Scaling(scale, zero_point, codes.dtype))
             tensor = walk.m.tensor(walk.dispatcher.dequantize(value))
             walk.m.builder.identity(tensor, output=declared.operand())
 
@@ -113,17 +118,20 @@ class Bridge:
             raise TosagenError(f"{node.name} is not a constant with two axes to swap")
         data = tensor.data.swapaxes(0, 1)
         swapped = self.walk.graph.add_const(data.shape, tensor.dtype, data)
-        return TosaArg(
-            data.shape, tensor.dtype, argument.scale, argument.zero_point, _define=lambda: swapped
+        axis = argument.channel_axis
+        axis = 1 - axis if axis in (0, 1) else axis
+        return replace(
+            argument, shape=data.shape, channel_axis=axis, _source=None, _define=lambda: swapped
         )
 
     def _defined_value(self, node: Node) -> TosaArg:
-        if (node, False) not in self._defined:
-            values = self.walk.values
-            if node not in values:
-                stored = stored_tensors(self.walk.session.program).get(node.name)
-                values[node] = self._declare(node, node.meta["val"]) if stored is None else stored
+        values, known = self.walk.values, self._defined.get((node, False))
+        if node not in values:
+            stored = stored_tensors(self.walk.session.program).get(node.name)
+            values[node] = self._declare(node, node.meta["val"]) if stored is None else stored
+        if known is None or known._source is not values[node]:  # It can change in place.
             self._defined[node, False] = self._argument(values[node])
+            self._defined.pop((node, True), None)
         return self._defined[node, False]
 
     def _define_node(
@@ -143,23 +151,56 @@ class Bridge:
         on_floats = any(
             t.dtype.is_floating_point and isinstance(t, Value) for t in tensors_in(args)
         )
+        if expected is None and "val" not in node.meta:
+            raise TosagenError('the node needs an example of its result, as meta["val"]')
+        first_tensor, first_operator = len(walk.graph.tensors), len(walk.graph.operators)
         result = walk.values[node] = self._declare(node, expected, quantizable=not on_floats)
-        self._defined.pop((node, False), None)
         output = self._defined_value(node)
         visitor.define_node(node, walk.graph, inputs, output)
         walk.locate(walk.m.node)
-        for declared in output.special or [output]:
-            tensor = declared.operand()
-            if tensor is not None and tensor.producer is None and tensor.data is None:
-                raise TosagenError(f"{type(visitor).__name__} did not write {tensor.name!r}")
+        outputs = [declared.operand() for declared in output.special or [output]]
+        added = islice(
+            reversed(walk.graph.tensors.values()), len(walk.graph.tensors) - first_tensor
+        )
+        check_wiring(visitor, walk.graph.operators[first_operator:], added, outputs)
         return result
 
     def _declare(self, node: Node, expected: Any, quantizable: bool = True) -> Any:
         walk = self.walk
-        if quantizable and (scaling := self.quantization_of(node)):
+        if quantizable and (scaling := self._result_scaling(node)):
             codes = walk.declare(expected.shape, scaling.dtype, node.name)
             return integer.from_codes(codes, scaling.scale, scaling.zero_point)
         return map_tensors(lambda t: walk.declare(t.shape, t.dtype, node.name), expected)
+
+    def _result_scaling(self, node: Node) -> Scaling | None:
+        """As `quantization_of`, and through a clamp, which quantisers leave before the Q node."""
+        whole = self.walk.m.node
+        if whole and _base_name(node) == "convolution" and _base_name(whole) in CONVOLUTIONS:
+            node = whole
+        while len(node.users) == 1 and _is_fixed_clamp(user := next(iter(node.users))):
+            node = user
+        return self.quantization_of(node)
+
+    def _stored_argument(self, source: Stored) -> TosaArg | None:
+        """A quantised constant with its own codes. None if scales vary along several axes."""
+        m, parameters = self.walk.m, torch.broadcast_tensors(source.scale, source.zero_point)
+        sizes = enumerate(parameters[0].shape, len(source.shape) - parameters[0].ndim)
+        axes = [axis for axis, size in sizes if size > 1]
+        if len(axes) > 1:
+            return None
+        scales, zero_points = (
+            parameters[0].flatten().tolist(),
+            parameters[1].flatten().long().tolist(),
+        )
+        return TosaArg(
+            m.stored_shape(source.shape),
+            m.storage(source.data.dtype),
+            tuple(scales) if axes else scales[0],
+            tuple(zero_points) if axes else zero_points[0],
+            channel_axis=axes[0] if axes else None,
+            _source=source,
+            _define=cache(lambda: m.tensor(source.data)),
+        )
 
     def _argument(self, source: Any) -> TosaArg:
         m = self.walk.m
@@ -170,6 +211,8 @@ class Bridge:
             return TosaArg(special=special, _source=source)
         if isinstance(source, list | tuple):
             return TosaArg(special=[self._argument(item) for item in source], _source=source)
+        if isinstance(source, Stored) and (stored := self._stored_argument(source)):
+            return stored
         quantized = isinstance(source, Quantized)
         value, scale, zero_point = source.codes(m) if quantized else (source, None, None)
         dtype = value.tensor.dtype if isinstance(value, Value) else m.storage(value.dtype)
@@ -199,6 +242,14 @@ def quantize(walk: Walk, value: Any, scaling: Scaling) -> Any:
     target = torch.ops.quantized_decomposed.quantize_per_tensor.default
     arguments = (scaling.scale, scaling.zero_point, limits.min, limits.max, scaling.dtype)
     return walk.m.call(target, value, *arguments)
+
+
+def _base_name(node: Node) -> str | None:
+    return signature(node.target).base_name if isinstance(node.target, OpOverload) else None
+
+
+def _is_fixed_clamp(node: Node) -> bool:
+    return name_of(node.target) in CLAMPS and len(node.all_input_nodes) == 1
 
 
 def _users_scalings(node: Node) -> list[Scaling | None]:

@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule
 
 from tosagen.errors import UnsupportedError
-from tosagen.frontend.analysis import mutates_through_alias
+from tosagen.frontend.aliases import plan_echoes
 from tosagen.frontend.operands import map_tensors, tensors_in
 from tosagen.frontend.signatures import signature
 
@@ -74,7 +74,7 @@ def _trace(
         with FakeTensorMode(allow_non_fake_inputs=True):
             fakes = [torch.empty(tuple(t.shape), dtype=t.dtype) for t in tensors_in(args)]
             module: GraphModule = make_fx(call)(*fakes)
-            if mutates_through_alias(module):
+            if plan_echoes(module.graph) != {}:
                 module = make_fx(torch.func.functionalize(call))(*fakes)
     except Exception as error:  # Decompositions raise every kind.
         if "DataDependent" in type(error).__name__ or "DynamicOutput" in type(error).__name__:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tosagen.core.visitor import BuiltInVisitor, FunctionVisitor, NodeVisitor, OperatorVisitor
+from tosagen.core.visitor import Binding, FunctionVisitor, NodeVisitor, OperatorVisitor, is_users
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.frontend.analysis import QUANTIZE_NAMESPACE
-from tosagen.frontend.decomposition import DATA_DEPENDENT, Decompositions, decomposition_of
+from tosagen.frontend.decomposition import DATA_DEPENDENT, Decompositions
 from tosagen.frontend.folding import broadcasts_widely, filled, fold, is_filler
 from tosagen.frontend.operands import hollow, is_constant, is_dynamic, map_tensors, tensors_in
 from tosagen.frontend.report import Problem
-from tosagen.frontend.signatures import Signature, functional_twin, signature
+from tosagen.frontend.signatures import CONVOLUTIONS, Signature, functional_twin, signature
 from tosagen.frontend.tosa_nodes import lower_tosa_node
 from tosagen.lowerings.recipes import RECIPES, BoundCall
 from tosagen.lowerings.tensor.complex_numbers import lower_complex
@@ -36,6 +37,7 @@ _SHAPED_BY_CONSTANTS = {
     *("index", "masked_select", "repeat_interleave", "tensor_split", "combinations"),
 }
 _READS_A_NUMBER = ("item", "_local_scalar_dense")
+_CONVOLUTION = "aten.convolution.default"
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Dispatcher:
     def call(self, target: Target, *args: Any, **kwargs: Any) -> Any:
         """Lower an operator on behalf of a lowering."""
         bound = signature(target).bind(args, kwargs)
-        return self.apply(target, bound, _infer(target, bound))
+        return self.apply(target, bound, infer(target, bound))
 
     def apply(
         self,
@@ -79,7 +81,7 @@ class Dispatcher:
         `node` is given if the call is that node's own; `visitor` overrides the registry.
         """
         if is_dynamic(expected):
-            expected = _infer(target, args)
+            expected = infer(target, args)
         former = self.m.expect(lambda: expected)
         try:
             return self._conform(self._lower(target, args, expected, node, visitor), expected)
@@ -98,8 +100,10 @@ class Dispatcher:
         visitor = chosen or self.session.visitor(own.name)
         if visitor is None and (twin := functional_twin(target)):
             return self._lower(twin, args, expected, node, None)
-        if visitor and not chosen and type(visitor).define_node is not BuiltInVisitor.define_node:
+        if visitor and not chosen and is_users(visitor):
             return self.walk.bridge.run_visitor(visitor, target, args, expected, node)
+        if own.base_name in CONVOLUTIONS and is_users(self.session.visitor(_CONVOLUTION)):
+            return self._expand(target, args)
         if isinstance(expected, torch.Tensor) and not expected.numel():
             return torch.empty(tuple(expected.shape), dtype=expected.dtype)
         if is_filler(own) and (constant := filled(own, args, expected)) is not None:
@@ -140,8 +144,9 @@ class Dispatcher:
             result = integer.lower_quantized(m, target, args, binding)
             if result is not NotImplemented:
                 return result
-            if needs_floats and has_quantized and decomposition_of(target):
-                visitor = None  # Its parts may have integer recipes.
+            if needs_floats and has_quantized and visitor:
+                with suppress(UnsupportedError):  # Its parts may have integer recipes.
+                    return self._expand(target, args)
         if any(tensor.dtype.is_complex for tensor in tensors_in([args, m.result])):
             result, visitor = lower_complex(m, target, self.dequantize(args)), None
             if result is not NotImplemented:
@@ -156,9 +161,12 @@ class Dispatcher:
                 )
             if own.base_name in ("is_nonzero", "equal"):
                 raise UnsupportedError(DATA_DEPENDENT)
-            with self.session.decompositions.expand(target, args) as module:
-                return self.walk.run_expansion(module, tensors_in(args))
+            return self._expand(target, args)
         return self._run(visitor, own, binding, self.dequantize(args) if has_quantized else args)
+
+    def _expand(self, target: Target, args: list[Any]) -> Any:
+        with self.session.decompositions.expand(target, args) as module:
+            return self.walk.run_expansion(module, tensors_in(args))
 
     def _run(self, visitor: NodeVisitor, own: Signature, binding: Any, args: list[Any]) -> Any:
         if isinstance(visitor, FunctionVisitor):
@@ -167,10 +175,36 @@ class Dispatcher:
         given = dict(zip(own.names, args, strict=True))
         if binding is None:
             return lower_tosa_node(self.walk, visitor.definition, given, self.m.result)
+        return self._run_recipe(visitor, binding, given)
+
+    def _run_recipe(self, visitor: OperatorVisitor, binding: Binding, given: dict[str, Any]) -> Any:
         if binding.recipe not in RECIPES:
-            raise TosagenError(f"the binding of {own.name} names no known recipe: {binding.recipe}")
+            raise TosagenError(
+                f"the binding of {binding.target} names no known recipe: {binding.recipe}"
+            )
         call = BoundCall(visitor.definition.name, binding, given, self.session.program.state_dict)
         return RECIPES[binding.recipe](self.m, call)
+
+    def apply_untyped(
+        self, visitor: OperatorVisitor, name: str, given: dict[str, Any], expected: Any
+    ) -> Any:
+        """Lower a generated visitor's target that has no schema. Positional keys are numbers."""
+        binding = next((b for b in visitor.bindings if f".{name}".endswith(f".{b.target}")), None)
+
+        def run(args: list[Any]) -> Any:
+            named = dict(zip(given, args, strict=True))
+            if binding is None:
+                return lower_tosa_node(self.walk, visitor.definition, named, expected)
+            if len(args) < len(binding.arguments):
+                raise TosagenError(f"{name} takes {', '.join(binding.arguments.values())}")
+            mapped = dict(zip(binding.arguments.values(), args, strict=False))
+            return self._run_recipe(visitor, binding, mapped | named)
+
+        former = self.m.expect(lambda: expected)
+        try:
+            return self._on_codes(run, list(given.values()))
+        finally:
+            self.m.expect(former)
 
     def _on_codes(self, run: Callable[[list[Any]], Any], args: list[Any]) -> Any:
         """Give a TOSA operator the integers of quantised operands; the next Q node scales it."""
@@ -204,7 +238,7 @@ class Dispatcher:
         return result
 
 
-def _infer(target: Target, args: list[Any]) -> Any:
+def infer(target: Target, args: list[Any]) -> Any:
     """What PyTorch would return, or None if that depends on values."""
     own = signature(target)
     if own.base_name in _SHAPED_BY_CONSTANTS and all(map(is_constant, tensors_in(args[1:]))):

@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
+CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
+"""The names under which export keeps `aten.convolution`."""
+
 # These can return their first argument, though their schemas do not say so.
 _HIDDEN_ALIASES = {"type_as", "einsum", "sum_to_size"}
 

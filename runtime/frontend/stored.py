@@ -37,3 +37,17 @@ def stored_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
                 )
             found[spec.arg.name] = tensor.detach().cpu()
     return found
+
+
+def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two stored tensors have an element's memory in common."""
+    if first.layout != torch.strided or second.layout != torch.strided:
+        return False
+    memory = first.untyped_storage()
+    if memory.data_ptr() != second.untyped_storage().data_ptr() or not first.numel():
+        return False
+    if first.itemsize != second.itemsize:
+        return True
+    marks = torch.zeros(memory.nbytes() // first.itemsize, dtype=torch.bool)
+    marks.as_strided(first.shape, first.stride(), first.storage_offset()).fill_(True)
+    return bool(marks.as_strided(second.shape, second.stride(), second.storage_offset()).any())

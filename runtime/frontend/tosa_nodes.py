@@ -38,6 +38,9 @@ def lower_tosa_node(
         else:
             arguments[name] = _convert(m, definition.parameter(name), value)
     arguments = definition.bind([], arguments)
+    if expected is None and definition.outputs:  # The node was built by hand.
+        inferred = [m.wrap(tensor) for tensor in definition.emit(walk.graph, arguments)]
+        return inferred[0] if len(inferred) == 1 else inferred
     examples = tensors_in([expected]) if definition.outputs else []
     try:
         declared = [walk.declare(example.shape, example.dtype).tensor for example in examples]
@@ -70,13 +73,17 @@ def _as_values(m: Maths, operands: Any) -> list[Value]:
 
 
 def _convert(m: Maths, parameter: Parameter, value: Any) -> Any:
-    if parameter.kind == "tensor":
+    if parameter.kind == "tensor" and not isinstance(value, str):
         return m.tensor(value)
     if parameter.kind == "tensors":
         return [item.tensor for item in _as_values(m, value)]
     if parameter.kind == "shapes":
         return [_plain(item) for item in value]
-    return _dtype(m, value) if parameter.kind == "dtype" else _plain(value)
+    if parameter.kind == "dtype":
+        return _dtype(m, value)
+    if isinstance(value, list | tuple) and all(isinstance(row, list | tuple) for row in value):
+        return [item for row in value for item in row]  # 0.80 gives PAD's padding in pairs.
+    return _plain(value)
 
 
 def _plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
@@ -16,10 +16,12 @@ from tosagen.core.debug import DebugHook, target_name
 from tosagen.core.graph import TosaGraph
 from tosagen.core.registry import get_node_visitors
 from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.frontend.aliases import Echo, plan_echoes, write_back
 from tosagen.frontend.analysis import is_quantized, live_nodes, same_tensor, written_node
 from tosagen.frontend.bridge import Bridge
 from tosagen.frontend.control_flow import lower_higher_order
-from tosagen.frontend.dispatch import Dispatcher, Session
+from tosagen.frontend.dispatch import Dispatcher, Session, infer
+from tosagen.frontend.misuse import warn_of_near_misses
 from tosagen.frontend.operands import is_constant, is_dynamic, map_tensors, tensors_in
 from tosagen.frontend.report import Problem
 from tosagen.frontend.signatures import signature
@@ -49,6 +51,7 @@ class Walk:
         cls, program: ExportedProgram, graph: TosaGraph, debug_hook: DebugHook | None = None
     ) -> Walk:
         visitors = get_node_visitors(program, graph.spec, debug_hook)
+        warn_of_near_misses(visitors, program.graph)
         return cls(Session(program, visitors, is_quantized(program.graph)), graph)
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
@@ -56,10 +59,11 @@ class Walk:
         values, caller = self.values, self.m.node
         values.update(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         *nodes, output = live_nodes(module.graph)
+        echoes = plan_echoes(module.graph) or {}
         for node in nodes:
             if node.op != "placeholder":
                 self.locate(node)
-                values[node] = self._attempt(module, node)
+                values[node] = self._attempt(module, node, echoes.get(node))
         self.locate(caller)
         return map_arg(output.args[0], values.__getitem__)
 
@@ -88,16 +92,35 @@ class Walk:
         stored = self.m.stored_shape(shape)
         return Value(self.graph.add_intermediate(stored, self.m.storage(dtype), name), dtype, shape)
 
-    def _attempt(self, module: GraphModule, node: Node) -> Any:
+    def _attempt(self, module: GraphModule, node: Node, echo: Echo | None) -> Any:
         if self.session.problems and any(self.values[n] is UNKNOWN for n in node.all_input_nodes):
             return self._stand_in(node)
         try:
-            return self._evaluate(module, node, self.values)
+            result = self.values[node] = self._evaluate(module, node, self.values)
+            if echo:
+                self._follow(module, echo)
+            return result
         except ValueError as error:
             return self.fail(node, error)
         except Exception as error:
             error.add_note(f"while lowering {Problem.at(node, error).place}")
             raise
+
+    def _follow(self, module: GraphModule, echo: Echo) -> None:
+        """Carry an in-place write to the tensor that owns the memory, and to its other views."""
+        values = self.values
+        if any(values[view.all_input_nodes[0]] is UNKNOWN for view in echo.written + echo.stale):
+            return
+        for view in echo.written:
+            viewed = view.all_input_nodes[0]
+            if written_node(view):
+                values[viewed] = values[view]
+            else:
+                target, args = write_back(view, values[viewed], values[view])
+                values[viewed] = self.dispatcher.call(target, *args)
+        for view in echo.stale:
+            same = written_node(view)
+            values[view] = values[same] if same else self._evaluate(module, view, values)
 
     def _evaluate(self, module: GraphModule, node: Node, values: Values) -> Any:
         target = node.target
@@ -108,6 +131,8 @@ class Walk:
         expected = node.meta.get("val")
         if isinstance(target, OpOverload):
             bound = signature(target).bind(args, kwargs)
+            if "val" not in node.meta:  # The node was built by hand.
+                expected = infer(target, bound)
             result = self.dispatcher.apply(target, bound, expected, node)
             for written in same_tensor(written_node(node)):
                 values[written] = result
@@ -118,6 +143,9 @@ class Walk:
             return self.bridge.run_untyped(visitor, node, args, kwargs)
         if isinstance(target, HigherOrderOperator):
             return lower_higher_order(self, target.name(), args, expected)
+        if isinstance(target, OpOverloadPacket):
+            overloads = ", ".join(f"{target}.{name}" for name in target.overloads())
+            raise TosagenError(f"a node's target must be one overload: {overloads}")
         if callable(target) and all(map(is_constant, tensors_in([*args, *kwargs.values()]))):
             return target(*args, **kwargs)
         raise UnsupportedError(f"{target_name(target)} is not an ATen operator, and has no visitor")

@@ -103,9 +103,10 @@ def stored_table(m: Maths, call: BoundCall) -> Array:
             f"{call.op}: the table {name!r} is {table.dtype}, and must be the input's {x.dtype}"
         )
     looked_up = m.wrap(m.builder.table(x.tensor, table=m.tensor(table)))
-    if not m.result.dtype.is_floating_point and m.result.dtype != looked_up.dtype:
+    declared = getattr(m.result, "dtype", looked_up.dtype)
+    if not declared.is_floating_point and declared != looked_up.dtype:
         raise TosagenError(
-            f"{call.op}: {x.dtype} gives {looked_up.dtype}, and the node declares {m.result.dtype}"
+            f"{call.op}: {x.dtype} gives {looked_up.dtype}, and the node declares {declared}"
         )
     return m.reshape(looked_up, x.shape)
 

@@ -116,3 +116,8 @@ def test_layer_errors_show_where_accuracy_goes():
     assert good[-1].module == "2"
     assert min(error.float_sqnr_db for error in good) > 30 > saturated[0].float_sqnr_db
     assert "dB against float" in str(good[-1])
+
+
+def test_a_string_among_the_outputs_has_no_port():
+    exported = export(lambda x: ("label", x + 1), [torch.zeros(2)])
+    assert [port.shape for port in tosagen.lower(exported, "TOSA-1.0+FP").outputs] == [(2,)]

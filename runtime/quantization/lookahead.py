@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -90,7 +90,7 @@ def destination(node: Node) -> Coding | None:
 
 
 def _reads_values(node: Node) -> bool:
-    return bool(node.users) or node.op == "output"
+    return bool(node.users) or node.is_impure()
 
 
 def _destination_through(user: Node) -> Coding | None:
@@ -105,20 +105,32 @@ def _destination_through(user: Node) -> Coding | None:
     return destination(user)
 
 
-def softmax_gain(node: Node) -> float | None:
-    """If a node's result goes only into softmaxes, the least factor that it meets on the way."""
-    gains = [_gain_through(node, user) for user in node.users if _reads_values(user)]
-    known = [gain for gain in gains if gain is not None]
-    return min(known) if known and len(known) == len(gains) else None
+class SoftmaxAhead(NamedTuple):
+    """A result goes only into softmaxes."""
+
+    gain: float = 1.0
+    """The least factor that it meets on the way."""
+    is_last: bool = True
+    """Whether nothing is added to it on the way."""
 
 
-def _gain_through(node: Node, user: Node) -> float | None:
+def softmax_ahead(node: Node) -> SoftmaxAhead | None:
+    paths = [_softmax_through(node, user) for user in node.users if _reads_values(user)]
+    found = [path for path in paths if path is not None]
+    if not found or len(found) < len(paths):
+        return None
+    return SoftmaxAhead(min(path.gain for path in found), all(path.is_last for path in found))
+
+
+def _softmax_through(node: Node, user: Node) -> SoftmaxAhead | None:
     name, factor = name_of(user.target), 1.0
-    if name in ops.SOFTMAXES or name == ops.ATTENTION:
-        return factor
+    if name in ops.SOFTMAXES:
+        return SoftmaxAhead()
+    if name == ops.ATTENTION:
+        return None if node in user.args[:3] else SoftmaxAhead(is_last=False)
     if name in ("mul", "div") and isinstance(user.args[1], int | float) and user.args[1] > 0:
         factor = user.args[1] if name == "mul" else 1 / user.args[1]
     elif name not in _PASS_SCORES or (name == "sub" and user.args[1] is node):
         return None
-    gain = softmax_gain(user)
-    return gain and gain * factor
+    ahead = softmax_ahead(user)
+    return ahead and SoftmaxAhead(ahead.gain * factor, ahead.is_last and name not in ops.SUMS)

@@ -35,6 +35,7 @@ VIEWS = DROPOUTS | _names("""
 
 MOVES = VIEWS | _names("""
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d amax amin as_strided channel_shuffle
+    cummax cummin kthvalue median
     diagonal flip fliplr flipud gather index index_select max_pool1d max_pool1d_with_indices
     max_pool2d max_pool2d_with_indices max_pool3d max_pool3d_with_indices pixel_shuffle
     pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave

@@ -21,7 +21,7 @@ from tosagen.quantization.annotation.editing import (
 )
 from tosagen.quantization.annotation.observers import Interest, activation_spec, weight_spec
 from tosagen.quantization.annotation.placement import Placement, Site
-from tosagen.quantization.annotation.rewrites import rewrite
+from tosagen.quantization.annotation.rewrites import lowers_whole, rewrite
 from tosagen.quantization.annotation.settings import ModuleSettings, Setting, Settings
 from tosagen.quantization.lookahead import keep_in_float
 
@@ -60,6 +60,12 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
         owners: dict[str, Node | tuple[Node, Node]] = {}
 
         def spec_at(place: Node | tuple[Node, Node], site: Site) -> Any:
+            dtype = value(place if isinstance(place, Node) else place[0]).dtype
+            if dtype != torch.float32:
+                raise TosagenError(
+                    f"PT2E quantises float32 tensors, and {site.group.split()[0]} is {dtype};"
+                    " call float() on the model and its inputs before exporting"
+                )
             if owners.setdefault(site.group, place) != place:
                 return pt2e.SharedQuantizationSpec(owners[site.group])
             return activation_spec(site.dtype, site.interest, self._qat)
@@ -72,7 +78,7 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
             }
             if placement.is_quantized(node):
                 inputs |= self._constant_specs(node, varying)
-            elif node.op == "call_function" and self._settings.of(node).is_float:
+            if node.op == "call_function" and self._needs_floats(node, varying):
                 keep_in_float(node)
             output = spec_at(node, placement.outputs[node]) if node in placement.outputs else None
             if inputs or output or placement.is_quantized(node):
@@ -83,6 +89,11 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
 
     def validate(self, model: GraphModule) -> None:
         """Whether the result lowers is for `tosagen.check` to say."""
+
+    def _needs_floats(self, node: Node, varying: set[Node]) -> bool:
+        if self._settings.of(node).is_float:
+            return True
+        return self._spec.support_float() and node in varying and not lowers_whole(node, varying)
 
     def _constant_specs(self, node: Node, varying: set[Node]) -> dict[Node, Any]:
         """Factors are quantised. The lowering keeps biases and other constants wider."""

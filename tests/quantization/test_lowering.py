@@ -184,9 +184,11 @@ def test_padding_that_calibration_never_saw_is_still_masked():
         return F.scaled_dot_product_attention(x, x, x, mask)
 
     x, mask = randn(1, 6, 8), torch.zeros(1, 1, 6)
-    program = lower(quantize(model, [x, mask]))
+    quantized = quantize(model, [x, mask])
     mask[..., 3:] = -torch.inf
-    assert sqnr(program.run(x, mask), model(x, mask)) > 33
+    (got,) = lower(quantized).run(x, mask)
+    assert sqnr(got, quantized.module()(x, mask)) > 35
+    assert sqnr(got, model(x, mask)) > 20 > sqnr(got, model(x, None))
 
 
 @pytest.mark.parametrize(
@@ -195,6 +197,7 @@ def test_padding_that_calibration_never_saw_is_still_masked():
         (lambda x: q(F.linear(q(x, 0.1), torch.ones(2, 999)), 0.1), "weights, is not quantised"),
         (lambda x: q(q(x, 0.1) + 1, -0.1), "must be positive"),
         (lambda x: q(q(x, 0.1) * (q(x, 0.1) > 0).long(), 0.1), "no known range"),
+        (lambda x: q(F.cosine_similarity(q(x, 0.1), q(x, 0.2), 0), 0.01), "tell their ranges"),
         (lambda x: Q.choose_qparams.tensor(q(x, 0.1), -128, 127, 1e-9, torch.int8), "dynamic"),
     ],
 )

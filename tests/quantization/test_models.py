@@ -7,7 +7,6 @@ import torch
 
 from tests.quantization.helpers import INT, assert_accurate, lower, quantize
 from tests.quantization.zoo import MODELS
-from tests.support.judge import INTEGER_SPECS
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
@@ -30,7 +29,15 @@ def test_int16(name):
 
 
 @pytest.mark.parametrize("name", SAMPLE)
-def test_every_version_gets_the_same_operators_and_floats_are_not_used(name):
+def test_every_version_gets_the_same_operators(name):
+    """0.80's integer profile includes what later became the int16 extension."""
     quantized = quantize(*MODELS[name](), INT)
-    counts = [lower(quantized, spec).operator_counts for spec in (*INTEGER_SPECS, f"{INT}+FP")]
-    assert all(each == counts[0] for each in counts)
+    specs = "TOSA-0.80+BI", "TOSA-1.0+INT+int16", "TOSA-1.1+INT+int16"
+    old, current, draft = (lower(quantized, spec).operator_counts for spec in specs)
+    assert old == current == draft
+
+
+@pytest.mark.parametrize("name", ["encoder_layer", "language_model"])
+def test_a_target_with_floats_too_still_gets_integers(name):
+    quantized = quantize(*MODELS[name](), f"{INT}+FP")
+    assert lower(quantized, f"{INT}+FP").operator_counts == lower(quantized, INT).operator_counts

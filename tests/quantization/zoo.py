@@ -160,6 +160,8 @@ def attention_masks():
 
 @model
 def attention_by_hand():
+    future, slopes = torch.full((10, 10), -INF).triu(1), torch.arange(10.0) / 2
+
     def forward(q, k, v, ones):
         scores = torch.einsum("bid,bjd->bij", q, k)
         padding = (1.0 - ones[:, None].float()) * torch.finfo(torch.float32).min
@@ -168,6 +170,9 @@ def attention_by_hand():
             q @ k.mT / 4 + padding,
             scores.masked_fill(hidden, -1e9) / 4,
             scores * 0.25 + torch.where(hidden, -INF, 0.0),
+            scores / 4 + (future + (1.0 - ones[:, None]) * -1e4),
+            scores / 4 + (slopes + padding),
+            (scores / 4).masked_fill(hidden, -INF) + 40 * slopes,
         )
         return [each.softmax(-1) @ v for each in masked]
 

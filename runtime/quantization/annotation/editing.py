@@ -109,17 +109,26 @@ class Rewriter:
         node.meta["val"] = self._fake(node)
         return node
 
-    def inline(self, function: Callable[..., Any]) -> Any:
-        """Build the operators that `function` runs on the old node's arguments."""
+    def trace(self, function: Callable[..., Any]) -> GraphModule:
+        """The operators that `function` runs on the old node's arguments."""
         operands = self.old.all_input_nodes
 
         def on_tensors(*tensors: Any) -> Any:
             given = dict(zip(operands, tensors, strict=True))
             args, kwargs = map_arg((self.old.args, self.old.kwargs), given.__getitem__)
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            return list(result) if isinstance(result, tuple) else result
 
-        trace = make_fx(on_tensors, tracing_mode="fake", _allow_non_fake_inputs=True)
-        traced: GraphModule = trace(*map(self._fake, operands))
+        fakes, options = list(map(self._fake, operands)), {"_allow_non_fake_inputs": True}
+        traced: GraphModule = make_fx(on_tensors, tracing_mode="fake", **options)(*fakes)
+        if any(map(mutates, traced.graph.nodes)):
+            pure = torch.func.functionalize(on_tensors)
+            traced = make_fx(pure, tracing_mode="fake", **options)(*fakes)
+        return traced
+
+    def inline(self, traced: GraphModule) -> Any:
+        """Build what `trace` gave."""
+        operands = self.old.all_input_nodes
         copies = dict(zip(traced.graph.find_nodes(op="placeholder"), operands, strict=True))
         for node in traced.graph.nodes:
             if node.op == "get_attr":

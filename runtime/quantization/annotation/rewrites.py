@@ -24,6 +24,7 @@ from tosagen.quantization.annotation.settings import Settings
 from tosagen.quantization.lowering import has_recipe
 from tosagen.quantization.operators import CASTS, DROPOUTS, is_pointwise
 
+_INDEX_TYPES = (torch.int32, torch.int64)
 _ROUNDS = 8
 """Decompositions nest no deeper than this, unless they go in circles."""
 
@@ -80,7 +81,7 @@ def _cast_integer_operands(node: Node) -> None:
     if not is_pointwise(node.target) or not is_float(node):
         return
     for source in node.all_input_nodes:
-        if value(source).dtype in (torch.int32, torch.int64):
+        if value(source).dtype in _INDEX_TYPES:
             cast = Rewriter(node)(torch.ops.aten._to_copy.default, source, dtype=value(node).dtype)
             node.replace_input_with(source, cast)
 
@@ -89,16 +90,29 @@ def _expand(node: Node, varying: set[Node], spec: TosaSpecification) -> bool:
     if name(node) in recurrent.LAYERS + recurrent.CELLS:
         recurrent.unroll(node, wide_gates=spec.supports("TABLE", input1=DType.INT16))
         return True
-    decomposition = None if _lowers_whole(node, varying) else _decomposition(node)
+    decomposition = None if lowers_whole(node, varying) else _decomposition(node)
     if decomposition is None:
         return False
     new = Rewriter(node)
-    new.finish(new.inline(decomposition))
+    try:
+        traced = new.trace(decomposition)
+    except Exception:  # Decompositions raise every kind. The lowering reports the operator.
+        return False
+    if any(map(_computes_indices, traced.graph.nodes)):
+        return False
+    new.finish(new.inline(traced))
     return True
 
 
-def _lowers_whole(node: Node, varying: set[Node]) -> bool:
-    if has_recipe(node.target) or mutates(node):
+def _computes_indices(node: Node) -> bool:
+    """Indices that are computed from floats would be far off once those were rounded."""
+    casts = name(node) in CASTS or name(node) == "prims.convert_element_type.default"
+    return casts and is_float(node.all_input_nodes[0]) and value(node).dtype in _INDEX_TYPES
+
+
+def lowers_whole(node: Node, varying: set[Node]) -> bool:
+    """Whether a node has an integer recipe, or is a table."""
+    if has_recipe(node.target) or name(node) == "getitem":
         return True
     operands = node.all_input_nodes
     tables = [operand for operand in operands if operand in varying or value(operand).numel() > 1]
@@ -107,33 +121,14 @@ def _lowers_whole(node: Node, varying: set[Node]) -> bool:
 
 def _decomposition(node: Node) -> Callable[..., Any] | None:
     target: Any = node.target
-    if name(node) in _OWN:
-        return _OWN[name(node)]
-    return decomposition_of(target) if target.namespace in ("aten", "prims") else None
+    if target.namespace not in ("aten", "prims") or mutates(node):
+        return None
+    # PyTorch's decomposition of this one calls it again.
+    return _baddbmm if name(node) == "baddbmm" else decomposition_of(target)
 
 
-def _variance(x: torch.Tensor, dim: Any = None, *flags: bool, **options: Any) -> torch.Tensor:
-    if isinstance(dim, bool):
-        dim, flags = None, (dim,)
-    correction = flags[0] if flags else options.get("correction", options.get("unbiased"))
-    keepdim = flags[1] if len(flags) > 1 else options.get("keepdim", False)
-    mean = x.mean(dim, keepdim=True)
-    count = x.numel() // mean.numel()
-    squares = (x - mean).square().sum(dim, keepdim=keepdim)
-    return squares / (count - (1 if correction is None else correction))
-
-
-def _addmm(
+def _baddbmm(
     bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: float = 1, alpha: float = 1
 ) -> torch.Tensor:
     product = a @ b if alpha == 1 else a @ b * alpha
     return torch.add(product, bias, alpha=beta) if beta else product
-
-
-# PyTorch's decompositions of these end in its primitives, or never leave the operator.
-_OWN: dict[str, Callable[..., Any]] = {
-    "addmm": _addmm,
-    "baddbmm": _addmm,
-    "std": lambda *args, **kwargs: _variance(*args, **kwargs).sqrt(),
-    "var": _variance,
-}

@@ -53,7 +53,9 @@ class Coding(NamedTuple):
         return codes.clamp(self.low, self.high)
 
     def encode(self, reals: torch.Tensor) -> torch.Tensor:
-        return self.exact(reals).round().to(self.dtype)
+        """Round as PyTorch's Q node does, in the precision of `reals`, so that ties agree."""
+        steps = (reals * (1 / self.scale)).nan_to_num(0.0).round().double()
+        return (steps + self.zero_point).clamp(self.low, self.high).to(self.dtype)
 
     def code(self, real: float) -> int:
         return round(min(max(real / self.scale + self.zero_point, self.low), self.high))

@@ -20,7 +20,7 @@ _DEFINED = 2.0**29
 """RESCALE is undefined for some multipliers once its result passes this."""
 
 
-def encode(ratio: Ratio, bits: int) -> tuple[list[int], list[int]]:
+def encode(ratio: Ratio, bits: int) -> tuple[Any, Any]:
     """Multipliers of `bits` bits and their shifts. Tiny ratios give up multiplier bits."""
     if isinstance(ratio, float):
         fraction, exponent = frexp(ratio)
@@ -28,7 +28,7 @@ def encode(ratio: Ratio, bits: int) -> tuple[list[int], list[int]]:
         return [min(round(fraction * 2.0 ** (shift + exponent)), 2**bits - 1)], [shift]
     shifts = np.minimum(bits - np.frexp(ratio)[1], _MOST_SHIFT)
     multipliers = np.minimum(np.rint(np.ldexp(ratio, shifts)), 2**bits - 1)
-    return multipliers.astype(np.int64).tolist(), shifts.tolist()
+    return multipliers.astype(np.int32 if bits > 15 else np.int16), shifts.astype(np.int8)
 
 
 def rescale(

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tosagen.errors import UnsupportedError
 from tosagen.lowerings.nn.dropout import refuse_training
 from tosagen.maths import Array, Maths, Value
 from tosagen.maths.value import collapse
@@ -15,10 +16,11 @@ from tosagen.quantization.integer.arithmetic import combine, multiply
 from tosagen.quantization.integer.constants import reals_of
 from tosagen.quantization.integer.fixed import Fixed, Held
 from tosagen.quantization.integer.powers import inverse_root
+from tosagen.quantization.lookahead import SoftmaxAhead
 from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.elementwise import times
 from tosagen.quantization.recipes.layers import matrix_product, operand, product_of, unquantized
-from tosagen.quantization.recipes.masks import add_masks, hide
+from tosagen.quantization.recipes.masks import hide, tame
 from tosagen.quantization.recipes.softmax import Softmax
 
 
@@ -65,14 +67,15 @@ def attention(call: Call, query: Any, key: Any, value: Any, mask: Any, *options:
     query, key = operand(m, query), operand(m, key)
     scores = _by_shared_head(m, query, key.moved(m.movedim(key.data, -1, -2)))
     scores = times(m, scores, query.shape[-1] ** -0.5 if scale is None else scale)
-    masks = [] if mask is None else [mask]
+    if causal and mask is not None:
+        raise UnsupportedError("attention takes is_causal or a mask, not both")
     if causal:
-        masks.append(torch.ones(scores.shape[-2:], dtype=torch.bool).tril())
-    for each in masks:
-        bias = hide(m, each) if each.dtype == torch.bool else each
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if mask is not None:
+        bias = hide(m, mask) if mask.dtype == torch.bool else mask
         reals = reals_of(bias)
         if reals is None or collapse(reals).any():
-            scores = combine(m, "ADD", *add_masks(m, scores, bias, 1.0))
+            scores = combine(m, "ADD", *tame(m, (scores, bias), SoftmaxAhead(), added=True))
     return weighted_sum(call, Softmax(scores, -1), value, _rows_alive(m, mask))
 
 

@@ -58,8 +58,8 @@ class Call:
         return self.destination.scale if self.destination else 1.0
 
     @cached_property
-    def softmax_gain(self) -> float | None:
-        return lookahead.softmax_gain(self.m.node) if self.is_whole_node else None
+    def softmax_ahead(self) -> lookahead.SoftmaxAhead | None:
+        return lookahead.softmax_ahead(self.m.node) if self.is_whole_node else None
 
     def named(self, name: str, default: Any = None) -> Any:
         names = signature(self.target).names

@@ -13,10 +13,10 @@ from tosagen.maths import Array, Maths, Value
 from tosagen.quantization import operators as ops
 from tosagen.quantization.integer.arithmetic import combine, multiply
 from tosagen.quantization.integer.constants import Stored, constant, settle
-from tosagen.quantization.integer.fixed import LIMITS, Coding, Fixed, Held
+from tosagen.quantization.integer.fixed import LIMITS, WIDE, Coding, Fixed, Held
 from tosagen.quantization.integer.rescale import rescale
 from tosagen.quantization.lookahead import Survey, coding_of
-from tosagen.quantization.recipes.base import Call, recipe
+from tosagen.quantization.recipes.base import BY_OPERATOR, Call, recipe
 
 
 @dataclass(eq=False, slots=True)
@@ -88,11 +88,29 @@ def quantize(call: Call, x: Any, *parameters: Any) -> Array:
     coding = _checked(coding_of(scale, zero_point, int(low), int(high), dtype))
     if isinstance(x, Value):
         return _round_floats(m, x, float(scale), int(zero_point), int(low), int(high), dtype)
+    if _has_lost_precision(call, x, coding):
+        raise UnsupportedError(
+            "too many operators lead here with no Q/DQ pair to tell their ranges, so integers"
+            " would be far off; quantise what lies between them",
+            ("+FP",),
+        )
     result = x.quantize(m, coding)
     data = result.data
     if dtype != coding.dtype:
         data = m.value(m.cast(m.sub(m.cast(data, torch.int32), LIMITS[coding.dtype][0]), dtype))
     return _Codes(data.tensor, dtype, data.shape, known=result)
+
+
+def _has_lost_precision(call: Call, x: Held, coding: Coding) -> bool:
+    """Whether worst-case bounds have grown until int32's steps are coarser than the result's."""
+    if not isinstance(x, Fixed) or x.peak < WIDE / 256 or not call.is_whole_node:
+        return False
+    if x.scale <= 2 * coding.scale:
+        return False
+    source = call.m.node.all_input_nodes[0]
+    operands = (n for n in source.all_input_nodes if n.op == "call_function")
+    alone = all(ops.name_of(n.target).startswith("dequantize") for n in operands)
+    return not (alone and ops.name_of(source.target) in BY_OPERATOR)
 
 
 def _round_floats(
@@ -145,8 +163,7 @@ def quantize_channels(call: Call, x: Any, *parameters: Any) -> Array:
         return codes
     if isinstance(x, Value):
         return _round_floats(m, x, scales.float(), zero_points.float(), low, high, dtype)
-    factors = constant(m, 1 / scales, Coding.covering(torch.int32, 0, float(1 / scales.min())))
-    steps = combine(m, "ADD", multiply(m, x, factors), zero_points)
+    steps = combine(m, "ADD", multiply(m, x, _factors(m, 1 / scales)), zero_points)
     per_tensor = torch.ops.quantized_decomposed.quantize_per_tensor.default
     result: Array = m.call(per_tensor, steps, 1.0, 0, low, high, dtype)
     return result
@@ -159,13 +176,13 @@ def dequantize_channels(call: Call, codes: Any, *_: Any) -> Any:
         return _stored(m, Stored(codes, scales, zero_points, m.result.dtype))
     if not m.spec.support_integer():
         return m.mul(m.sub(m.cast(codes, torch.float32), zero_points.float()), scales.float())
-    return scale_channels(m, settle(m, codes), scales, zero_points)
+    steps = combine(m, "SUB", codes, zero_points) if zero_points.any() else codes
+    return multiply(m, steps, _factors(m, scales))
 
 
-def scale_channels(m: Maths, codes: Fixed, scales: torch.Tensor, zeros: torch.Tensor) -> Fixed:
-    steps = combine(m, "SUB", codes, zeros) if zeros.any() else codes
-    factors = constant(m, scales, Coding.covering(torch.int32, 0, float(scales.max())))
-    return multiply(m, steps, factors)
+def _factors(m: Maths, reals: torch.Tensor) -> Fixed:
+    """Channels' scales can be far apart, so they get all of int32."""
+    return constant(m, reals, Coding.covering(torch.int32, 0, float(reals.max())))
 
 
 @recipe(*ops.CASTS)

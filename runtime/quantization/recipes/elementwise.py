@@ -15,8 +15,8 @@ from tosagen.quantization.integer.constants import quantize, reals_of, settle
 from tosagen.quantization.integer.fixed import Coding, Fixed
 from tosagen.quantization.integer.powers import inverse_root
 from tosagen.quantization.recipes.base import Call, recipe
-from tosagen.quantization.recipes.masks import INFINITE, add_masks
-from tosagen.quantization.recipes.movement import merge
+from tosagen.quantization.recipes.masks import tame
+from tosagen.quantization.recipes.merging import merge
 from tosagen.quantization.recipes.pointwise import as_scalar
 
 aten = torch.ops.aten
@@ -47,8 +47,8 @@ def subtract(call: Call, a: Any, b: Any, alpha: float = 1) -> Fixed:
 
 def _sum(call: Call, op: str, a: Any, b: Any) -> Fixed:
     m = call.m
-    if op == "ADD" and call.softmax_gain:
-        a, b = (_saturate(x, INFINITE) for x in add_masks(m, a, b, call.softmax_gain))
+    if op == "ADD" and call.softmax_ahead:
+        a, b = tame(m, (a, b), call.softmax_ahead, added=True)
     elif (coding := call.destination) is not None:
         # A constant so large that the sum saturates can be smaller, and leave room for precision.
         reach = coding.scale * (coding.high - coding.low)

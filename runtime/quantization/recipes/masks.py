@@ -1,7 +1,10 @@
-"""Infinities, which no code stands for, replaced by finite numbers with the same effect."""
+"""Infinities on their way into a softmax, replaced by finite numbers with the same effect."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from math import floor
 from typing import Any
 
 import torch
@@ -11,59 +14,74 @@ from tosagen.maths.value import collapse
 from tosagen.quantization.integer.constants import reals_of, settle
 from tosagen.quantization.integer.fixed import Coding, Fixed
 from tosagen.quantization.integer.mapped import Mapped
+from tosagen.quantization.lookahead import SoftmaxAhead
 
-MASKED = -9e3
-"""On the way into a softmax, anything below this stands for minus infinity."""
-INFINITE = 1e30
-"""What stands for infinity in a mask that has yet to meet its scores."""
+_MASKED = -9e3
+"""Anything below this stands for minus infinity."""
+_DEEP = -2e4
+"""Where masked elements are kept until they have met everything that is added to them."""
 _MARGIN = 24.0
 """A score this far below another has no weight."""
+_FINE = 1e-2
+"""A step at which scores lose nothing that matters."""
 
 
-def finite_bounds(m: Maths, x: Any) -> tuple[float, float]:
-    """An operand's range, apart from what is masked."""
-    reals = reals_of(x)
-    if reals is None:
-        low, high = settle(m, x).bounds
-        return (0.0 if is_mask(m, x) else low), high
-    reals = collapse(reals)
-    real = reals[reals > MASKED]
-    return (float(real.min()), float(real.max())) if real.numel() else (0.0, 0.0)
+def tame(m: Maths, operands: Sequence[Any], ahead: SoftmaxAhead, added: bool) -> list[Any]:
+    """Raise masked elements as far as is safe, so that the others keep their precision.
+
+    The operands are about to be `added`, or else to be chosen among.
+    """
+    masks = [_is_mask(m, x) for x in operands]
+    if not any(masks):
+        return list(operands)
+    bounds = [_unmasked_bounds(m, *pair) for pair in zip(operands, masks, strict=True)]
+    level = min(low for low, _ in bounds)
+    if added:
+        level = min(level, 0) - sum(high - low for low, high in bounds)
+    level = level - _MARGIN / ahead.gain if ahead.is_last else min(level + _DEEP, _DEEP)
+    tamed = [_raised(m, x, level) if mask else x for x, mask in zip(operands, masks, strict=True)]
+    if ahead.is_last:
+        return tamed
+    return [replace(settle(m, x), coarse=False) if reals_of(x) is None else x for x in tamed]
 
 
-def is_mask(m: Maths, x: Any) -> bool:
-    """Whether an operand can be far below zero, and if it is computed, never much above."""
+def hide(m: Maths, keep: Any) -> Any:
+    """A mask to add: zero where a bool tensor is set."""
+    if isinstance(keep, torch.Tensor):
+        return torch.where(collapse(keep), 0.0, -torch.inf).expand(keep.shape)
+    return Fixed.of(m.value(m.cast(keep, torch.int8)), Coding(torch.int8, 1e30, 1, 0, 1))
+
+
+def _is_mask(m: Maths, x: Any) -> bool:
     reals = reals_of(x)
     if reals is not None:
-        return bool(collapse(reals).min() <= MASKED)
+        return bool(collapse(reals).min() <= _MASKED)
+    low, high = settle(m, x).bounds
+    return low <= _MASKED and high < -low / 4
+
+
+def _unmasked_bounds(m: Maths, x: Any, is_mask: bool) -> tuple[float, float]:
+    reals = reals_of(x)
+    if reals is not None:
+        real = collapse(reals)[collapse(reals) > _MASKED]
+        return (float(real.min()), float(real.max())) if real.numel() else (0.0, 0.0)
     fixed = settle(m, x)
-    return fixed.bounds[0] <= MASKED and fixed.high - fixed.zero_point <= 1
+    if not is_mask:
+        return fixed.bounds
+    high = max(fixed.bounds[1], 0) if fixed.scale < _FINE else 0
+    return -high, high
 
 
-def soften(m: Maths, mask: Any, floor: float, gain: float) -> Any:
-    """Raise what is masked to a margin below `floor`, so that the rest keeps its precision."""
-    floor -= _MARGIN / gain
+def _raised(m: Maths, mask: Any, level: float) -> Any:
     reals = reals_of(mask)
     if reals is not None:
-        return torch.where(collapse(reals) <= MASKED, floor, collapse(reals)).expand(reals.shape)
+        return torch.where(collapse(reals) <= _MASKED, level, collapse(reals)).expand(reals.shape)
+    fixed = settle(m, mask)
+    if fixed.scale < _FINE:
+        return fixed.clamp(m, fixed.zero_point + floor(level / fixed.scale), fixed.high)
+    # Its steps are too large to hold anything but zero and minus infinity.
     inner = Mapped.of(mask, m)
-    raised = Mapped(inner.source, lambda codes: inner.function(codes).clamp(min=floor))
-    return raised.settle(m)
-
-
-def add_masks(m: Maths, a: Any, b: Any, gain: float) -> tuple[Any, Any]:
-    """Prepare the operands of a sum that goes into a softmax."""
-    masks = is_mask(m, a), is_mask(m, b)
-    if masks[0] == masks[1]:
-        return a, b
-    scores, mask = (b, a) if masks[0] else (a, b)
-    low, high = finite_bounds(m, scores)
-    mask = soften(m, mask, finite_bounds(m, mask)[0] - (high - low), gain)
-    return (mask, b) if masks[0] else (a, mask)
-
-
-def hide(m: Maths, keep: Any, depth: float = INFINITE) -> Any:
-    """Zero where a bool tensor is set, and `-depth` elsewhere."""
-    if isinstance(keep, torch.Tensor):
-        return torch.where(collapse(keep), 0.0, -depth).expand(keep.shape)
-    return Fixed.of(m.value(m.cast(keep, torch.int8)), Coding(torch.int8, depth, 1, 0, 1))
+    if inner.source.width != torch.int8:
+        codes = fixed.centred(m, torch.int32).clamp(m, -1, 0).data
+        return Fixed(m.value(m.cast(codes, torch.int8)), -level, 0, -1, 0)
+    return Mapped(inner.source, lambda codes: inner.function(codes).clamp(level, 0)).settle(m)

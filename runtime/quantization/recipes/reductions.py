@@ -1,16 +1,19 @@
-"""Sums and means."""
+"""Sums, means and variances."""
 
 from __future__ import annotations
 
-from math import prod
+from dataclasses import replace
+from math import prod, sqrt
 from typing import Any
 
 import torch
 
+from tosagen.errors import UnsupportedError
 from tosagen.maths.reductions import axes
-from tosagen.quantization.integer.arithmetic import total
+from tosagen.quantization.integer.arithmetic import combine, multiply, total
 from tosagen.quantization.integer.constants import settle
 from tosagen.quantization.integer.fixed import Fixed
+from tosagen.quantization.integer.powers import inverse_root
 from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.pooling import average_planes
 
@@ -27,6 +30,23 @@ def reduce(call: Call, x: Any, *_: Any) -> Any:
     else:
         count = prod(x.shape[dim] for dim in dims) if call.name == "mean" else 1
         y = total(m, x, dims).times(1 / count)
+    return y.moved(m.reshape(y.data, m.result.shape))
+
+
+@recipe("var", "std")
+def variance(call: Call, x: Any, *_: Any) -> Fixed:
+    m, x = call.m, settle(call.m, x)
+    dims = axes(call.named("dim") or None, x.ndim)
+    count, correction = prod(x.shape[dim] for dim in dims), call.named("correction")
+    freedom = count - (call.named("unbiased", 1) if correction is None else correction)
+    if freedom <= 0:
+        raise UnsupportedError("the variance of so few elements is NaN, which has no code")
+    deviations = replace(combine(m, "SUB", x, total(m, x, dims).times(1 / count)), coarse=False)
+    y = total(m, multiply(m, deviations, deviations), dims).times(1 / freedom)
+    if call.name == "std":
+        positive = Fixed(m.value(m.maximum(y.data, 1)), y.scale, 0, 1, y.high)
+        inverse = inverse_root(m, positive, 2, precise=True)
+        y = multiply(m, y, inverse, reach=1.01 * sqrt(y.bounds[1]))
     return y.moved(m.reshape(y.data, m.result.shape))
 
 

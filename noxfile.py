@@ -86,6 +86,14 @@ def conformance(session: nox.Session) -> None:
 
 
 @nox.session
+def quantization(session: nox.Session) -> None:
+    """Try many more seeded examples of each quantised operator, and every small model in int16."""
+    install(session, "-e", ".[test]")
+    environment = {"TOSAGEN_EXAMPLES": "100", "OMP_NUM_THREADS": "1"}
+    session.run("pytest", "tests/quantization", *session.posargs, env=environment)
+
+
+@nox.session
 def opinfo(session: nox.Session) -> None:
     """Sweep PyTorch's OpInfo samples on the reference model; or some: nox -s opinfo -- 'fft.*'"""
     install(session, "-e", ".[test]")

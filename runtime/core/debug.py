@@ -38,8 +38,10 @@ class Origin:
 
     @classmethod
     def of(cls, node: Node) -> Origin:
-        modules = list(node.meta.get("nn_module_stack", {}).values())
-        frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+        # An input or a buffer has no line of its own, and takes that of its first use.
+        meta = next((n.meta for n in (node, *node.users) if n.meta.get("stack_trace")), node.meta)
+        modules = list(meta.get("nn_module_stack", {}).values())
+        frames = _FRAME.findall(meta.get("stack_trace") or "")
         own = [frame for frame in frames if not _TORCH_FILE.search(frame[0])] or frames
         file, line, source = own[-1] if own else (None, None, None)
         return cls(

@@ -156,6 +156,8 @@ class TosaSpecMapping(Generic[T]):
 
 def _facts_of(version: tuple[int, int]) -> VersionFacts:
     offered = backends()
+    if not offered:
+        raise TosagenError("no backend has been generated; run `tosagen generate`")
     if version not in offered:
         labels = _listed(backend.facts.label for backend in offered.values())
         raise TosagenError(f"there is no backend for this version; there are {labels}")

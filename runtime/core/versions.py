@@ -8,7 +8,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tosagen.errors import UnsupportedError
+from tosagen.errors import TosagenError, UnsupportedError
 
 if TYPE_CHECKING:
     from tosagen.core.definition import OperatorDefinition
@@ -57,7 +57,11 @@ class Backend:
     @cached_property
     def package(self) -> str:
         """The name of the version's package, which is imported and has registered its visitors."""
-        return import_module("{}.v{}_{}".format(self._root, *self.facts.version)).__name__
+        name = "{}.v{}_{}".format(self._root, *self.facts.version)
+        try:
+            return import_module(name).__name__
+        except (ImportError, SyntaxError) as error:
+            raise TosagenError(f"{name} is broken: {error}; run `tosagen generate`") from error
 
     @cached_property
     def definitions(self) -> dict[str, OperatorDefinition]:

@@ -1,6 +1,7 @@
 """Mutation, state across calls, and control flow."""
 
 import copy
+import json
 
 import pytest
 import torch
@@ -120,6 +121,14 @@ def test_a_static_cache_decodes_over_several_calls(spec, by_view):
     assert_close([program.run(token) for token in tokens], expected)
     program.reset()
     assert_close(program.run(tokens[0]), expected[0])
+
+
+def test_the_operators_that_hold_state_have_a_source_line():
+    hook, exported = tosagen.DebugHook(), export(Decoder(False), [torch.randn(1, 1, 4)])
+    tosagen.lower(exported, "TOSA-1.0+FP+var", debug_hook=hook)
+    events = json.loads(hook.serialize())
+    assert "VARIABLE_READ" in {event["operator"] for event in events}
+    assert {event["file"] for event in events} == {__file__}
 
 
 class Branching(nn.Module):

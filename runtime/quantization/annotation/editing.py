@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -119,11 +120,11 @@ class Rewriter:
             result = function(*args, **kwargs)
             return list(result) if isinstance(result, tuple) else result
 
-        fakes, options = list(map(self._fake, operands)), {"_allow_non_fake_inputs": True}
-        traced: GraphModule = make_fx(on_tensors, tracing_mode="fake", **options)(*fakes)
+        fakes = list(map(self._fake, operands))
+        trace = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
+        traced: GraphModule = trace(on_tensors)(*fakes)
         if any(map(mutates, traced.graph.nodes)):
-            pure = torch.func.functionalize(on_tensors)
-            traced = make_fx(pure, tracing_mode="fake", **options)(*fakes)
+            traced = trace(torch.func.functionalize(on_tensors))(*fakes)
         return traced
 
     def inline(self, traced: GraphModule) -> Any:

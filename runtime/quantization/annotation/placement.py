@@ -257,7 +257,8 @@ class Placement:
         return sites.pop() if len(sites) == 1 and not scaled else None
 
     def _interest(self, node: Node, dtype: torch.dtype) -> Interest:
-        consumers, pending = [], [node]
+        consumers: list[Node] = []
+        pending = [node]
         for source in pending:
             for user in source.users:
                 if self._takes_scores(source, user):

@@ -137,7 +137,7 @@ def total(m: Maths, x: Fixed, dims: Dims) -> Fixed:
         Fixed(m.value(upper), x.scale * 2**bits, 0, x.low >> bits, x.high >> bits),
         Fixed(m.value(lower), x.scale, 0, 0, 2**bits - 1),
     )
-    result = combine(m, "ADD", *(total(m, part, reduced) for part in parts))
+    result = combine(m, "ADD", total(m, parts[0], reduced), total(m, parts[1], reduced))
     ratio = count * x.scale / result.scale
     return replace(result, low=floor(x.low * ratio) - 2, high=ceil(x.high * ratio) + 2)
 

@@ -61,14 +61,14 @@ def _along_tangents(m: Maths, x: Value, samples: Floats, scale: float) -> Fixed:
     """With only int8 tables: the high byte picks a line, and the low byte a point on it."""
     starts, middles, ends = samples[:-1:2], samples[1::2], samples[2::2]
     heights = np.clip((starts + 2 * middles + ends) / 4, -32768, 32767)
-    slopes = (ends - starts) / _SEGMENT
+    slopes: Floats = (ends - starts) / _SEGMENT
     steepest = float(np.abs(slopes).max()) or 1.0
 
     high = m.value(m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, 8], round=False))
     low = m.value(m.elementwise("BITWISE_AND", [x, 255]))
     index = rescale(m, high, 1.0, torch.int8, peak=128)
     distance = rescale(m, low, 1.0, torch.int8, peak=255, output_zp=-128)
-    slope = lookup(m, index, slopes / steepest * 127)
+    slope = lookup(m, index, slopes * (127 / steepest))
     rise = m.builder.mul(slope.tensor, distance.tensor, output=DType.INT32)
     gain = steepest / 127 * _FRACTION
     climb = rescale(m, Value(rise, torch.int32, x.shape), gain, torch.int32, peak=2**14)

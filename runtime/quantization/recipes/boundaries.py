@@ -128,10 +128,8 @@ def dequantize(call: Call, codes: Any, scale: Any, zero_point: Any, *_: Any) -> 
     _static(call)
     m, dtype = call.m, call.m.result.dtype
     if isinstance(codes, torch.Tensor):
-        parameters = (
-            torch.as_tensor(p, dtype=torch.float64).reshape(()) for p in (scale, zero_point)
-        )
-        return _stored(m, Stored(codes, *parameters, dtype=dtype))
+        step, zero = (torch.tensor(float(p), dtype=torch.float64) for p in (scale, zero_point))
+        return _stored(m, Stored(codes, step, zero, dtype))
     scale, zero_point = float(scale), int(zero_point)
     if not m.spec.support_integer():
         return m.mul(m.sub(m.cast(codes, torch.float32), float(zero_point)), scale)

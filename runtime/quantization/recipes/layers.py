@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,9 +14,8 @@ import torch
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.lowerings.nn.accumulation import Arithmetic
-from tosagen.lowerings.nn.convolution import CONVOLUTIONS, convolve
-from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
-from tosagen.lowerings.nn.products import multiply, project
+from tosagen.lowerings.nn.convolution import CONVOLUTIONS
+from tosagen.lowerings.nn.products import multiply
 from tosagen.maths import Array, Maths, Value
 from tosagen.quantization import operators as ops
 from tosagen.quantization.integer.arithmetic import combine
@@ -23,6 +23,7 @@ from tosagen.quantization.integer.constants import Stored, reals_of
 from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed, Held, power_above
 from tosagen.quantization.integer.lookup import Floats
 from tosagen.quantization.integer.rescale import rescale
+from tosagen.quantization.recipes import npu_shapes
 from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.elementwise import times
 
@@ -31,7 +32,6 @@ Layer = Callable[[Value, Array, Array | None, Arithmetic], Array]
 """Takes the input's codes, the weights' and the bias, as `convolve` and `project` do."""
 
 _MOST_BIAS = {torch.int8: 2.0**30, torch.int16: 2.0**46}
-_MOST_STRIDE = 3
 _MOST_COARSE_DEPTH = 256
 """Up to this many terms, a dot product's bound is near enough for 16 bits to hold it."""
 
@@ -149,9 +149,7 @@ def convolution(call: Call, *arguments: Any) -> Any:
         return unquantized(m)
 
     def layer(codes: Value, kernel: Array, offsets: Array | None, how: Arithmetic) -> Array:
-        if _cuts_patches(codes, kernel, *geometry):
-            return _project_patches(m, codes, kernel, offsets, how)
-        return convolve(m, codes, kernel, offsets, *geometry, how)  # type: ignore[call-arg]
+        return npu_shapes.sliding(m, codes, kernel, offsets, how, geometry)
 
     transposed, groups, shape = geometry[3], geometry[5], [-1, *[1] * (weight.ndim - 2)]
     x, known = operand(m, x), reals_of(bias)
@@ -174,31 +172,6 @@ def convolution(call: Call, *arguments: Any) -> Any:
         how = Arithmetic(x.zero_point, kernel.zero_point, sums.finish)
         y = sums.result(layer(x.data, kernel.data, None, how))
     return y if fused else combine(m, "ADD", y, m.call(aten.reshape.default, bias, shape))
-
-
-def _cuts_patches(
-    x: Value, kernel: Array, stride: Any, padding: Any, dilation: Any, *rest: Any
-) -> bool:
-    """Whether a convolution cuts an image into tiles, at a stride that NPUs take tile by tile."""
-    if x.ndim != 4 or kernel.ndim != 4 or rest[0] or rest[-1] != 1 or isinstance(padding, str):
-        return False
-    tiles = (
-        per_axis(stride, 2) == list(kernel.shape[2:]) and not any(padding) and max(dilation) == 1
-    )
-    return tiles and max(stride) > _MOST_STRIDE
-
-
-def _project_patches(
-    m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic
-) -> Array:
-    (batch, channels), (height, width) = x.shape[:2], kernel.shape[2:]
-    rows, columns = x.shape[2] // height, x.shape[3] // width
-    image = channels_last(m, m.slice(x, [0] * 4, [batch, channels, rows * height, columns * width]))
-    # Each strip of tiles is an image of its own, in which a tile's row is one pixel.
-    strips = channels_first(m, m.reshape(image, (batch * rows, height, columns, -1)))
-    taps = channels_first(m, m.reshape(channels_last(m, kernel), (kernel.shape[0], height, 1, -1)))
-    y = convolve(m, strips, taps, bias, [1], [0], [1], False, [0], 1, how)
-    return channels_first(m, m.reshape(channels_last(m, y), (batch, rows, columns, -1)))
 
 
 def _pairwise(m: Maths, a: Fixed, b: Fixed, depth: int, to: Coding | None) -> Accumulator:
@@ -233,7 +206,7 @@ def _dense(m: Maths, x: Any, weight: Any, bias: Any, to: Coding | None) -> Any:
             known = None
         y = apply_weights(
             m,
-            lambda *operands: project(m, *operands),
+            partial(npu_shapes.dense, m),
             operand(m, x),
             weight,
             scales,

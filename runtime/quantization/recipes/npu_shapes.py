@@ -1,0 +1,47 @@
+"""Layers recast, exactly, in shapes that keep an NPU's multipliers busy."""
+
+from typing import Any
+
+from tosagen.lowerings.nn.accumulation import Arithmetic
+from tosagen.lowerings.nn.convolution import convolve
+from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
+from tosagen.lowerings.nn.products import project
+from tosagen.maths import Array, Maths, Value
+
+_MOST_STRIDE = 3
+"""Ethos-U runs a convolution with a longer stride one output pixel at a time."""
+_MOST_IMAGE_CHANNELS = 4
+_PIXELS_AT_ONCE = 4
+
+
+def dense(m: Maths, x: Value, weight: Array, bias: Array | None, how: Arithmetic) -> Array:
+    """`project`, with the rows of a batch of short sequences in one line."""
+    if x.ndim != 3 or x.shape[0] == 1 or x.shape[1] % _PIXELS_AT_ONCE == 0:
+        return project(m, x, weight, bias, how)
+    y = project(m, m.reshape(x, (-1, x.shape[-1])), weight, bias, how)
+    return m.reshape(y, (*x.shape[:-1], -1))
+
+
+def sliding(
+    m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic, geometry: list[Any]
+) -> Array:
+    """`convolve`, with a shortcut for a vision transformer's first layer."""
+    stride, padding, dilation, transposed, extra, groups = geometry
+    plain = x.ndim == kernel.ndim == 4 and groups == 1 and not transposed
+    if plain and x.shape[1] <= _MOST_IMAGE_CHANNELS and max(stride) > _MOST_STRIDE:
+        abuts = per_axis(stride, 2) == list(kernel.shape[2:]) and max(dilation) == 1
+        if abuts and (padding == "valid" or not any(padding)):
+            return _patches(m, x, kernel, bias, how)
+    return convolve(m, x, kernel, bias, stride, padding, dilation, transposed, extra, groups, how)
+
+
+def _patches(m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic) -> Array:
+    """Convolve an image in which each patch is a column, and each of its rows a pixel."""
+    (batch, planes), (height, width) = x.shape[:2], kernel.shape[2:]
+    rows, columns = x.shape[2] // height, x.shape[3] // width
+    cropped = m.slice(x, [0] * 4, [batch, planes, rows * height, columns * width])
+    lines = m.permute(m.reshape(cropped, (batch, planes * rows, height, -1)), (0, 2, 1, 3))
+    image = channels_first(m, m.reshape(lines, (batch, height * planes, rows * columns, width)))
+    taps = m.reshape(m.permute(kernel, (0, 3, 2, 1)), (-1, width, height * planes, 1))
+    y = convolve(m, image, taps, bias, [1], [0], [1], False, [0], 1, how)
+    return channels_first(m, m.reshape(channels_last(m, y), (batch, rows, columns, -1)))

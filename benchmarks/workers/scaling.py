@@ -2,6 +2,7 @@
 
 import json
 import sys
+from operator import itemgetter
 from typing import Any
 from unittest.mock import patch
 
@@ -20,7 +21,7 @@ def _lower(exported: torch.export.ExportedProgram, spec: str) -> Figures:
     def timed_serialize(blocks: Any, target: Any) -> bytes:
         skeleton, figures["serializer_seconds"] = timed(lambda: serialize(blocks, target))
         figures["tensors"] = sum(len(block.tensors) for block in blocks)
-        return skeleton
+        return bytes(skeleton)
 
     with patch.object(serializer, "serialize", timed_serialize):
         _, figures["seconds"] = timed(lambda: lower(exported, spec).flatbuffer)
@@ -29,14 +30,13 @@ def _lower(exported: torch.export.ExportedProgram, spec: str) -> Figures:
 
 def main(specs: list[str]) -> None:
     programs = {blocks: torch.export.export(*stack(blocks, 64)) for blocks in (80, 800)}
-    # The best of three leaves out one-time set-up, which would flatter the ratio.
-    figures = {
-        spec: {
-            blocks: min((_lower(exported, spec) for _ in range(3)), key=lambda f: f["seconds"])
-            for blocks, exported in programs.items()
+    figures = {}
+    for spec in specs:
+        # The best of three leaves out one-time set-up. Taking turns evens out the machine's load.
+        rounds = [{n: _lower(exported, spec) for n, exported in programs.items()} for _ in range(3)]
+        figures[spec] = {
+            n: min((r[n] for r in rounds), key=itemgetter("seconds")) for n in programs
         }
-        for spec in specs
-    }
     print(json.dumps(figures))
 
 

@@ -128,6 +128,19 @@ def test_weights_that_tosa_cannot_hold_as_they_are(kind):
     )
 
 
+def test_float_weights_between_q_nodes():
+    layer = nn.ConvTranspose1d(3, 4, 3, 2)
+    found = counts(lambda x: q(layer(q(x, 0.03, 7)), 0.02), [randn(2, 3, 9)], steps=1)
+    assert found["TRANSPOSE_CONV2D"] == 2
+
+
+def test_integer_operands_of_any_size():
+    def model(x, n):
+        return q(torch.cat([q(x, 0.03, 7) * n, q(x, 0.03, 7) + n]), 0.1)
+
+    counts(model, [randn(9, 5), torch.tensor([0, 3, -2, 2**30, -(2**30)])], steps=1)
+
+
 def test_unsigned_and_per_channel_activations():
     scales, zeros = torch.tensor([0.01, 0.03, 0.02]), torch.tensor([0, 9, -20])
     by_channel = (scales, zeros, 1, -128, 127, torch.int8)
@@ -194,9 +207,9 @@ def test_padding_that_calibration_never_saw_is_still_masked():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda x: q(F.linear(q(x, 0.1), torch.ones(2, 999)), 0.1), "weights, is not quantised"),
+        (lambda x: q(torch.ones(2, 999) @ q(x, 0.1), 0.1), "factors is not quantised"),
         (lambda x: q(q(x, 0.1) + 1, -0.1), "must be positive"),
-        (lambda x: q(q(x, 0.1) * (q(x, 0.1) > 0).long(), 0.1), "no known range"),
+        (lambda x: q((q(x, 0.1) * (q(x, 0.1) > 0).long()).exp(), 0.1), "no known range"),
         (lambda x: q(F.cosine_similarity(q(x, 0.1), q(x, 0.2), 0), 0.01), "tell their ranges"),
         (lambda x: Q.choose_qparams.tensor(q(x, 0.1), -128, 127, 1e-9, torch.int8), "dynamic"),
     ],

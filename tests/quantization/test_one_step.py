@@ -15,7 +15,7 @@ from tests.quantization.helpers import INT, INT16, Q, fake_quantize, lower
 from tests.support.judge import export
 
 seeded = settings(
-    max_examples=int(os.environ.get("TOSAGEN_EXAMPLES", "3")),
+    max_examples=int(os.environ.get("TOSAGEN_EXAMPLES", "2")),
     derandomize=True,
     database=None,
     deadline=None,

@@ -20,6 +20,7 @@ from tests.quantization.helpers import (
     quantized_types,
     sqnr,
 )
+from tests.quantization.zoo import MODELS
 from tests.support.judge import export
 
 BOTH = "TOSA-1.0+INT+FP"
@@ -142,6 +143,18 @@ def test_rounding_the_weights_does_not_shift_a_channel():
     quantized = quantize(layer, (x,), INT16, activations=torch.int16)
     error = (quantized.module()(x) - layer(x)).detach()
     assert error.mean(0).abs().max() < error.std(0).min() / 4
+
+
+def test_driving_pt2e_by_hand():
+    quantizer = tosagen.TosaQuantizer(INT)
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    model, inputs = MODELS["residual_block"]()
+    prepared = prepare_pt2e(export(model, inputs).module(), quantizer)
+    prepared(*inputs)
+    program = lower(torch.export.export(convert_pt2e(prepared), inputs))
+    assert sqnr(program.run(*inputs), model(*inputs)) > 33
+    assert "CLAMP" not in program.operator_counts
 
 
 def test_training_with_fake_quantisation():

@@ -90,7 +90,7 @@ def _expand(node: Node, varying: set[Node], spec: TosaSpecification) -> bool:
     if name(node) in recurrent.LAYERS + recurrent.CELLS:
         recurrent.unroll(node, wide_gates=spec.supports("TABLE", input1=DType.INT16))
         return True
-    decomposition = None if lowers_whole(node, varying) else _decomposition(node)
+    decomposition = _decomposition(node, varying)
     if decomposition is None:
         return False
     new = Rewriter(node)
@@ -119,12 +119,13 @@ def lowers_whole(node: Node, varying: set[Node]) -> bool:
     return is_pointwise(node.target) and len(tables) == 1
 
 
-def _decomposition(node: Node) -> Callable[..., Any] | None:
+def _decomposition(node: Node, varying: set[Node]) -> Callable[..., Any] | None:
     target: Any = node.target
     if target.namespace not in ("aten", "prims") or mutates(node):
         return None
-    # PyTorch's decomposition of this one calls it again.
-    return _baddbmm if name(node) == "baddbmm" else decomposition_of(target)
+    if name(node) == "baddbmm":  # In parts, attention's scores can be followed through it.
+        return _baddbmm
+    return None if lowers_whole(node, varying) else decomposition_of(target)
 
 
 def _baddbmm(

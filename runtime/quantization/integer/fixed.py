@@ -47,6 +47,10 @@ class Coding(NamedTuple):
         scale = (high - low) / (255 if 0 in (low, high) else 254)
         return cls.of(dtype, scale, -128 + ceil(-low / scale - 1e-9))
 
+    @property
+    def span(self) -> float:
+        return self.scale * (self.high - self.low)
+
     def exact(self, reals: torch.Tensor) -> torch.Tensor:
         """Codes before rounding. NaN has none, and is taken as zero."""
         codes = (reals.double() / self.scale).nan_to_num(0.0) + self.zero_point

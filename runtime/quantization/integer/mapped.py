@@ -73,7 +73,7 @@ class Mapped(Held):
         if self.limits is not None:
             return self._clamped(m, coding)
         x = self.source
-        if coding.dtype == torch.int32 or (coding.dtype == torch.int16 and coding.zero_point):
+        if coding.dtype == torch.int32:
             return self.settle(m).quantize(m, coding)
         if x.width != torch.int8:
             result = self._interpolated(m, coding)

@@ -105,7 +105,7 @@ def _has_lost_precision(call: Call, x: Held, coding: Coding) -> bool:
     """Whether worst-case bounds have grown until int32's steps are coarser than the result's."""
     if not isinstance(x, Fixed) or x.peak < WIDE / 256 or not call.is_whole_node:
         return False
-    if x.scale <= 2 * coding.scale:
+    if x.scale <= 2 * coding.scale or x.low == LIMITS[torch.int32][0]:  # The latter are codes.
         return False
     source = call.m.node.all_input_nodes[0]
     operands = (n for n in source.all_input_nodes if n.op == "call_function")

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import inf
+from math import ceil, inf
 from typing import Any
 
 import torch
 
-from tosagen.maths import Array, Maths
+from tosagen.maths import Array, Maths, Value
 from tosagen.maths.value import collapse
 from tosagen.quantization.integer.arithmetic import align, combine, multiply, scaled, spread
 from tosagen.quantization.integer.constants import quantize, reals_of, settle
-from tosagen.quantization.integer.fixed import Coding, Fixed
+from tosagen.quantization.integer.fixed import WIDE, Coding, Fixed
 from tosagen.quantization.integer.powers import inverse_root
 from tosagen.quantization.recipes.base import Call, recipe
 from tosagen.quantization.recipes.masks import tame
@@ -49,16 +49,28 @@ def _sum(call: Call, op: str, a: Any, b: Any) -> Fixed:
     m = call.m
     if op == "ADD" and call.softmax_ahead:
         a, b = tame(m, (a, b), call.softmax_ahead, added=True)
-    elif (coding := call.destination) is not None:
-        # A constant so large that the sum saturates can be smaller, and leave room for precision.
-        reach = coding.scale * (coding.high - coding.low)
-        varying = (settle(m, x) for x in (a, b) if reals_of(x) is None)
-        reach += max(x.peak * x.scale for x in varying)
-        a, b = _saturate(a, reach), _saturate(b, reach)
+    elif call.destination is not None:
+        # An operand so large that the sum saturates can be smaller, and leave room for precision.
+        a, b = (_saturate(m, x, call.destination.span + _reach(m, y)) for x, y in ((a, b), (b, a)))
     return combine(m, op, a, b)
 
 
-def _saturate(x: Any, reach: float) -> Any:
+def _reach(m: Maths, x: Any) -> float:
+    """How far from zero an operand can be."""
+    reals = reals_of(x)
+    if reals is not None:
+        return float(collapse(reals).abs().max())
+    if isinstance(x, Value) and x.dtype.itemsize > 2:
+        return inf
+    fixed = settle(m, x)
+    return fixed.peak * fixed.scale
+
+
+def _saturate(m: Maths, x: Any, reach: float) -> Any:
+    """Limit a constant, or integers of unknown range, to `reach` either side of zero."""
+    if isinstance(x, Value) and x.dtype.itemsize > 2 and reach < WIDE:
+        whole = Fixed.of(m.value(m.cast(x, torch.int32)), Coding.of(torch.int32, 1.0))
+        return whole.clamp(m, -ceil(reach), ceil(reach))
     reals = reals_of(x)
     if reals is None or collapse(reals).abs().max() <= reach:
         return x
@@ -84,6 +96,8 @@ def product(call: Call, a: Any, b: Any) -> Any:
             result = settle(call.m, times(call.m, x, factor))
             same = result.shape == call.m.result.shape
             return result if same else result.moved(spread(call.m, result.data, a, b))
+        if isinstance(other, Value) and isinstance(x, Fixed) and call.destination is not None:
+            return multiply(call.m, x, _saturate(call.m, other, call.destination.span / x.scale))
     return multiply(call.m, a, b)
 
 
@@ -123,7 +137,7 @@ def _compare(m: Maths, name: str, a: Any, b: Any) -> Array:
         a, b, name = b, a, name.translate(str.maketrans("gl", "lg"))
     reals, x = reals_of(b), settle(m, a)
     if reals is None or x.width == torch.int32:
-        left, right, _ = align(m, x, _saturate(b, 2 * x.peak * x.scale))
+        left, right, _ = align(m, x, _saturate(m, b, 2 * x.peak * x.scale))
         return spread(m, getattr(m, name)(left.data, right.data), a, b)
     # In half steps: even where a code gives exactly that float in PyTorch, and odd between two.
     floats = collapse(reals).float()

@@ -25,7 +25,7 @@ from tosagen.quantization.integer.lookup import Floats
 from tosagen.quantization.integer.rescale import rescale
 from tosagen.quantization.recipes import npu_shapes
 from tosagen.quantization.recipes.base import Call, recipe
-from tosagen.quantization.recipes.elementwise import times
+from tosagen.quantization.recipes.elementwise import add, times
 
 aten = torch.ops.aten
 Layer = Callable[[Value, Array, Array | None, Arithmetic], Array]
@@ -83,7 +83,19 @@ def unquantized(m: Maths) -> Any:
     """What a product gives when one of its factors has no Q/DQ pair."""
     if m.spec.support_float():
         return NotImplemented
-    raise UnsupportedError("one of its factors, such as its weights, is not quantised", ("+FP",))
+    raise UnsupportedError("one of its factors is not quantised", ("+FP",))
+
+
+def _as_weights(m: Maths, weight: Any, axis: int) -> Any:
+    """Float weights get 16 bits on a target that has no floats, and cost two layers."""
+    if not isinstance(weight, torch.Tensor) or m.spec.support_float():
+        return weight
+    others = [dim for dim in range(weight.ndim) if dim != axis]
+    peaks = weight.double().abs().amax(others, keepdim=True)
+    if not peaks.isfinite().all():
+        return weight
+    scale = torch.where(peaks > 0, peaks, 1) / (127 * 256)
+    return Stored((weight / scale).round().to(torch.int16), scale, torch.zeros(()))
 
 
 def apply_weights(
@@ -145,6 +157,7 @@ def _channel_scales(weight: Stored, axis: int) -> Floats | None:
 def convolution(call: Call, *arguments: Any) -> Any:
     m = call.m
     x, weight, bias, *geometry = CONVOLUTIONS[str(call.target)](*arguments)
+    weight = _as_weights(m, weight, int(geometry[3]))
     if not (isinstance(x, Held) and isinstance(weight, Held)):
         return unquantized(m)
 
@@ -193,6 +206,7 @@ def matrix_product(m: Maths, a: Held, b: Held, to: Coding | None) -> Fixed:
 
 def _dense(m: Maths, x: Any, weight: Any, bias: Any, to: Coding | None) -> Any:
     """`x @ weight.T + bias`."""
+    weight = _as_weights(m, weight, 0) if weight.ndim == 2 else weight
     if not (isinstance(x, Held) and isinstance(weight, Held)):
         return unquantized(m)
     known = reals_of(bias)
@@ -225,7 +239,7 @@ def linear(call: Call, x: Any, weight: Any, bias: Any) -> Any:
 
 def product_of(m: Maths, a: Any, b: Any, bias: Any, to: Coding | None) -> Any:
     """`a @ b + bias`, as a layer if `b` is a matrix of weights."""
-    if isinstance(b, Stored) and b.ndim == 2:
+    if isinstance(b, Stored | torch.Tensor) and b.ndim == 2:
         return _dense(m, a, m.call(aten.t.default, b), bias, to)
     if not (isinstance(a, Held) and isinstance(b, Held)):
         return unquantized(m)
@@ -233,12 +247,12 @@ def product_of(m: Maths, a: Any, b: Any, bias: Any, to: Coding | None) -> Any:
     return y if bias is None else combine(m, "ADD", y, bias)
 
 
-@recipe("addmm")
+@recipe("addmm", "baddbmm")
 def addmm(call: Call, bias: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
     m, bias = call.m, times(call.m, bias, beta) if beta else None
-    if alpha == 1:
+    if alpha == 1 and call.name == "addmm":
         return product_of(m, a, b, bias, call.destination)
     y = product_of(m, a, b, None, None)
     if y is NotImplemented:
         return y
-    return times(m, y, alpha) if bias is None else combine(m, "ADD", times(m, y, alpha), bias)
+    return times(m, y, alpha) if bias is None else add(call, bias, y, alpha)

@@ -27,11 +27,6 @@ def stored_paths() -> list[Path]:
     return sorted(SPECS.glob("tosa-*.json"))
 
 
-def load_specs() -> list[Spec]:
-    """Read every stored version, oldest first."""
-    return read_specs(stored_paths())
-
-
 def read_specs(paths: list[Path]) -> list[Spec]:
     """Read one file for each version, oldest first, and report the problems of all at once."""
     specs: dict[str, Spec] = {}

@@ -13,7 +13,14 @@ from tosagen.codegen.expression import ExpressionError, canonical, evaluate, par
 from tosagen.codegen.model import Argument, Limit, TypeRow, Version
 from tosagen.codegen.reading import read_spec
 from tosagen.codegen.reading.flatbuffer_schema import read_schema
-from tosagen.codegen.store import load_specs, spec_json, spec_path, wire_json, wire_path
+from tosagen.codegen.store import (
+    read_specs,
+    spec_json,
+    spec_path,
+    stored_paths,
+    wire_json,
+    wire_path,
+)
 
 
 def operator(spec, name):
@@ -122,7 +129,7 @@ def test_json_reads_the_same_however_it_was_saved(form, write):
 
 
 def test_stored_versions_are_as_the_importer_writes_them():
-    specs = load_specs()
+    specs = read_specs(stored_paths())
     counts = {spec.version.label: len(spec.operators) for spec in specs}
     assert counts.items() >= {"0.80": 74, "1.0": 75}.items()
     for spec in specs:

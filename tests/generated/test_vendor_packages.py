@@ -15,7 +15,7 @@ from tosagen.codegen.model import Argument, EnumValue, Limit, Operator, TypeRow,
 from tosagen.codegen.problems import SpecError
 from tosagen.codegen.reading import read_spec
 from tosagen.codegen.render import render_package
-from tosagen.codegen.store import load_specs, spec_path
+from tosagen.codegen.store import read_specs, spec_path, stored_paths
 from tosagen.core import versions
 from tosagen.errors import UnsupportedError
 
@@ -81,7 +81,7 @@ assert list(spec.backend.definitions) == ["ABS"]
 
 
 def test_a_module_does_not_depend_on_the_other_versions():
-    together, alone = render_package(load_specs()).files, render_package([FULL]).files
+    together, alone = render_package(read_specs(stored_paths())).files, render_package([FULL]).files
     modules = {name: source for name, source in alone.items() if name.startswith("v1_0/")}
     assert len(modules) == 76 and modules.items() <= together.items()
 

@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 
 from tosagen.core.graph import TosaGraph
 from tosagen.errors import UnsupportedError
+from tosagen.frontend.bridge import Scaling, quantize
 from tosagen.frontend.decomposition import DATA_DEPENDENT
 from tosagen.frontend.operands import is_dynamic, tensors_in
 from tosagen.maths import Quantized, Value
@@ -46,15 +47,24 @@ def _cond(
     if not isinstance(predicate, Value):
         return walk.run(then_module if predicate else else_module, operands)
     passed = _run_time(walk, operands)
-    outputs = [walk.declare(example.shape, example.dtype) for example in expected]
+    # A result that is quantised next leaves both branches in that coding.
+    picks = {user.args[1]: walk.bridge.quantization_of(user) for user in walk.m.node.users}
+    scalings = [picks.get(index) for index in range(len(expected))]
+    outputs = [
+        walk.declare(example.shape, (scaling or example).dtype)
+        for example, scaling in zip(expected, scalings, strict=True)
+    ]
     walk.m.builder.cond_if(
         walk.m.tensor(walk.m.cast(predicate, torch.bool)),
         [value.tensor for value in passed],
-        then_graph=subgraph(walk, "then", then_module, operands),
-        else_graph=subgraph(walk, "else", else_module, operands),
+        then_graph=subgraph(walk, "then", then_module, operands, scalings=scalings),
+        else_graph=subgraph(walk, "else", else_module, operands, scalings=scalings),
         output_list=[output.tensor for output in outputs],
     )
-    return outputs
+    return [
+        integer.from_codes(output, scaling.scale, scaling.zero_point) if scaling else output
+        for output, scaling in zip(outputs, scalings, strict=True)
+    ]
 
 
 def _while_loop(
@@ -84,6 +94,7 @@ def subgraph(
     module: GraphModule,
     operands: Sequence[Any],
     also_returns: Callable[[list[Value]], list[Value]] = lambda inputs: [],
+    scalings: Sequence[Scaling | None] = (),
 ) -> TosaGraph:
     """Lower `module` to a graph whose inputs are the run-time operands. Constants are inlined."""
     inner = type(walk)(walk.session, walk.graph.add_subgraph(name))
@@ -106,6 +117,11 @@ def subgraph(
     if failed:
         returned = module.graph.output_node().all_input_nodes
         results = [inner.declare(n.meta["val"].shape, n.meta["val"].dtype) for n in returned]
+    if any(scalings):
+        results = [
+            quantize(inner, result, scaling) if scaling else result
+            for result, scaling in zip(results, scalings, strict=True)
+        ]
     for result in [*tensors_in([inner.dispatcher.dequantize(results)]), *also_returns(inputs)]:
         inner.graph.outputs.append(inner.m.builder.identity(inner.m.tensor(result)))
     return inner.graph

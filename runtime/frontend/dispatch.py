@@ -61,7 +61,7 @@ class Dispatcher:
         self.walk = walk
         self.session = walk.session
         self.m = Maths(walk.graph, self.call)
-        self._lacks_floats = self.session.quantized and not walk.graph.spec.support_float()
+        self._has_integers = self.session.quantized and walk.graph.spec.support_integer()
 
     def call(self, target: Target, *args: Any, **kwargs: Any) -> Any:
         """Lower an operator on behalf of a lowering."""
@@ -137,14 +137,14 @@ class Dispatcher:
             if binding is None or (binding.quantized is None and own.namespace != "aten"):
                 return self._on_codes(partial(self._run, visitor, own, binding), args)
         has_quantized = any(isinstance(tensor, Quantized) for tensor in tensors_in(args))
-        needs_floats = self._lacks_floats and (
-            has_quantized or any(t.dtype.is_floating_point for t in tensors_in([m.result]))
+        makes_floats = self._has_integers and any(
+            tensor.dtype.is_floating_point for tensor in tensors_in([m.result])
         )
-        if has_quantized or needs_floats or own.namespace == QUANTIZE_NAMESPACE:
+        if has_quantized or makes_floats or own.namespace == QUANTIZE_NAMESPACE:
             result = integer.lower_quantized(m, target, args, binding)
             if result is not NotImplemented:
                 return result
-            if needs_floats and has_quantized and visitor:
+            if has_quantized and visitor and not m.spec.support_float():
                 with suppress(UnsupportedError):  # Its parts may have integer recipes.
                     return self._expand(target, args)
         if any(tensor.dtype.is_complex for tensor in tensors_in([args, m.result])):

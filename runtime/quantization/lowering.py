@@ -40,16 +40,13 @@ def lower_quantized(m: Maths, target: Any, args: list[Any], binding: Binding | N
             )
         recipe = BY_NAME[binding.quantized]
     operands = leaves(args)
-    if any(isinstance(x, Value) and x.dtype.is_floating_point for x in operands):
-        return NotImplemented
-    if any(isinstance(x, Value | Held) and not isinstance(x, Stored) for x in operands):
-        floats = m.spec.support_float() and call.name not in ops.MOVES
-        if floats and m.node not in Survey.of(m).integer_nodes:
+    if not any(isinstance(x, Value | Held) and not isinstance(x, Stored) for x in operands):
+        if not any(isinstance(x, Stored) for x in operands):
             return NotImplemented
-    elif not any(isinstance(x, Stored) for x in operands):
+        if call.name not in _KEEP_CONSTANTS:
+            return call.again(call.map(lambda x: x.dequantize(m) if isinstance(x, Stored) else x))
+    elif _needs_floats(call, operands):
         return NotImplemented
-    elif call.name not in _KEEP_CONSTANTS:
-        return call.again(call.map(lambda x: x.dequantize(m) if isinstance(x, Stored) else x))
     result = fuse_into_table(call)
     if result is NotImplemented and recipe is not None:
         result = recipe(call, *args)
@@ -57,6 +54,21 @@ def lower_quantized(m: Maths, target: Any, args: list[Any], binding: Binding | N
         # One shared RESCALE can fuse with the operator before it, and several cannot.
         result = result if call.destination else result.compact(m)
     return _typed(result, m.result)
+
+
+def _needs_floats(call: Call, operands: list[Any]) -> bool:
+    m = call.m
+    if any(isinstance(x, Value) and x.dtype.is_floating_point for x in operands):
+        return True
+    if not m.spec.support_float():
+        return False
+    if not any(isinstance(x, Held) for x in operands):
+        # Floats that are made from integers alone can be exact, unless they mask integer scores.
+        if call.name not in ops.MERGES or call.softmax_ahead is None:
+            return True
+    elif call.name in ops.MOVES:
+        return False
+    return m.node not in Survey.of(m).integer_nodes
 
 
 def _typed(result: Any, expected: Any) -> Any:

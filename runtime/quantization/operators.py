@@ -69,8 +69,9 @@ def name_of(target: Any) -> str:
     name: str = target._opname.removesuffix("_")
     if name in ("max", "min"):
         return f"{name}imum" if target._overloadname == "other" else f"a{name}"
-    view = name.removesuffix("_copy")
-    return view if view in MOVES else _SYNONYMS.get(name, name)
+    if torch.Tag.view_copy in target.tags:
+        return name.removesuffix("_copy")
+    return _SYNONYMS.get(name, name)
 
 
 @cache

@@ -71,10 +71,12 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
             return activation_spec(site.dtype, site.interest, self._qat)
 
         for node in model.graph.nodes:
+            sites = {source: placement.edges.get((source, node)) for source in node.all_input_nodes}
+            if self._qat and name(node) in ops.CONVOLUTIONS and placement.is_quantized(node):
+                # torchao fuses batch norms only with convolutions whose input is annotated.
+                sites[node.args[0]] = placement.site_of(node.args[0], node)
             inputs = {
-                source: spec_at((source, node), placement.edges[source, node])
-                for source in node.all_input_nodes
-                if (source, node) in placement.edges
+                source: spec_at((source, node), site) for source, site in sites.items() if site
             }
             if placement.is_quantized(node):
                 inputs |= self._constant_specs(node, varying)

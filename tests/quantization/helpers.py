@@ -1,5 +1,7 @@
 """Quantising, lowering and judging small models."""
 
+import os
+
 import torch
 from torch import nn
 from torch.ao.quantization.fx import _decomposed  # noqa: F401  (defines the Q/DQ operators)
@@ -8,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 import tosagen
 from tests.support.judge import export, validate
 
+EVERYTHING = "TOSAGEN_EXAMPLES" in os.environ
 INT = "TOSA-1.0+INT"
 INT16 = "TOSA-1.0+INT+int16"
 Q = torch.ops.quantized_decomposed
@@ -32,6 +35,7 @@ def fake_quantize(x, scale, zero_point=0, dtype=torch.int8, low=None):
     return Q.dequantize_per_tensor(Q.quantize_per_tensor(x, *parameters), *parameters)
 
 
+@torch.no_grad()
 def sqnr(got, expected):
     """The least ratio of signal to error among the outputs, in dB."""
     ratios = [

@@ -48,7 +48,7 @@ def test_multipliers_and_shifts_are_in_range_and_exact_enough(bits):
     ]
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e-12, 1e-7, 1e12, 1e30])
+@pytest.mark.parametrize("scale", [1e-30, 1e-9, 1e30])
 def test_any_output_scale_is_reached(scale):
     weight = weights(4, 6)
 

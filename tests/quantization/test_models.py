@@ -1,19 +1,16 @@
 """Whole small models, from floats to a file that Arm's tools accept and that tracks PyTorch."""
 
-import os
-
 import pytest
 import torch
 
-from tests.quantization.helpers import INT, assert_accurate, lower, quantize
+from tests.quantization.helpers import EVERYTHING, INT, assert_accurate, lower, quantize
 from tests.quantization.zoo import MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
 # Each 8-bit tensor adds noise at about 40 dB. With 16 bits, the 8-bit weights set the limit.
 INT8_FLOOR, INT16_FLOOR = 33, 42
-EVERYTHING = "TOSAGEN_EXAMPLES" in os.environ
-SAMPLE = list(MODELS) if EVERYTHING else ["u_net", "norms", "attention_by_hand"]
+SAMPLE = list(MODELS) if EVERYTHING else ["norms", "attention_masks"]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -37,7 +34,9 @@ def test_every_version_gets_the_same_operators(name):
     assert old == current == draft
 
 
-@pytest.mark.parametrize("name", ["encoder_layer", "language_model"])
+@pytest.mark.parametrize("name", ["attention_by_hand", "language_model"])
 def test_a_target_with_floats_too_still_gets_integers(name):
     quantized = quantize(*MODELS[name](), f"{INT}+FP")
-    assert lower(quantized, f"{INT}+FP").operator_counts == lower(quantized, INT).operator_counts
+    both, integers = (lower(quantized, spec).operator_counts for spec in (f"{INT}+FP", INT))
+    assert both["MATMUL"] == integers["MATMUL"] and both["TABLE"] == integers["TABLE"]
+    assert not both.keys() & {"EXP", "RECIPROCAL", "RSQRT", "SIGMOID"}

@@ -10,6 +10,7 @@ from torch import nn, randn
 
 import tosagen
 from tests.quantization.helpers import (
+    EVERYTHING,
     INT,
     INT16,
     Net,
@@ -63,6 +64,12 @@ def test_settings_apply_by_path_and_by_class_and_the_innermost_wins():
     assert quantized_types(quantized) == [torch.int8] * 2 + [torch.int16] * 2 + [torch.int8] * 2
     assert count(quantized, Q.dequantize_per_channel.default) == 2
     assert_accurate(*stack(), 35, INT16, modules=modules)
+
+
+def test_a_folded_batch_norm_gives_its_setting_to_its_layer():
+    model = nn.Sequential(nn.Conv1d(2, 3, 1), nn.BatchNorm1d(3)).eval()
+    quantized = quantize(model, [randn(1, 2, 9)], INT16, modules={"1": torch.int16})
+    assert set(quantized_types(quantized)) == {torch.int16}
 
 
 def test_a_float_island_computes_in_floats_even_after_saving(tmp_path):
@@ -127,6 +134,38 @@ def test_state_is_quantised_and_starts_where_it_was(spec):
             assert sqnr(program.run(x), model(x)) > 30
 
 
+def test_a_key_cache_keeps_its_rows():
+    def forward(m, x, at):
+        m.keys.index_copy_(1, at, m.layer(x))
+        return F.scaled_dot_product_attention(x, m.keys, m.keys, torch.arange(4)[None] <= at)
+
+    model = Net(forward, layer=nn.Linear(8, 8), keys=torch.zeros(2, 4, 8))
+    steps = [(randn(2, 1, 8), torch.tensor([at])) for at in range(4)]
+    with torch.no_grad():
+        program = lower(tosagen.quantize(export(model, steps[0]), steps, INT))
+        assert all(sqnr(program.run(*step), model(*step)) > 30 for step in steps)
+
+
+def test_both_branches_of_a_condition_end_in_one_coding():
+    def forward(m, x):
+        return torch.cond(x.sum() > 0, lambda x: m.layer(x).relu(), torch.tanh, (x,)) * x
+
+    model, samples = Net(forward, layer=nn.Linear(8, 8)), [randn(9, 8) + 0.5, randn(9, 8) - 0.5]
+    spec = f"{INT}+cf"
+    program = lower(tosagen.quantize(export(model, samples[:1]), samples, spec), spec)
+    assert all(sqnr(program.run(x), model(x)) > 30 for x in samples)
+
+
+def test_a_dynamic_program_takes_any_batches_and_keeps_the_first_shape():
+    model = Net(
+        lambda m, x: F.normalize(m.layer(x), dim=1).view(x.shape[0], -1), layer=nn.Linear(4, 6)
+    )
+    samples, shapes = [randn(3, 5, 4), randn(7, 5, 4)], (({0: torch.export.Dim.AUTO},),)
+    exported = torch.export.export(model, (samples[0],), dynamic_shapes=shapes)
+    program = lower(tosagen.quantize(exported, samples, INT))
+    assert sqnr(program.run(samples[0]), model(samples[0])) > 33
+
+
 def test_the_original_program_is_left_alone():
     model = nn.Sequential(nn.Conv2d(2, 3, 1), nn.BatchNorm2d(3)).eval()
     model[1].running_var.fill_(4)
@@ -177,6 +216,24 @@ def test_training_with_fake_quantisation():
     assert losses[-1] < 0.8 * losses[0]
     converted = convert_pt2e(model)
     assert sqnr(lower(torch.export.export(converted, (x,))).run(x), converted(x)) > 30
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="torchao takes half a minute; see nox -s quantization")
+def test_training_folds_batch_norms():
+    quantizer = tosagen.TosaQuantizer(INT, qat=True)
+    from torchao.quantization import pt2e
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
+
+    block = nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.1)
+    model = nn.Sequential(nn.MaxPool2d(2), *block, nn.Conv2d(8, 4, 1), nn.BatchNorm2d(4))
+    x = randn(4, 3, 12, 12)
+    prepared = prepare_qat_pt2e(export(model, [x]).module(), quantizer)
+    for _ in range(30):
+        prepared(x)
+    converted = pt2e.move_exported_model_to_eval(convert_pt2e(prepared))
+    program = lower(torch.export.export(converted, (x,)))
+    assert sqnr(program.run(x), converted(x)) > 35
+    assert program.operator_counts.keys() <= {"CONV2D", "MAX_POOL2D", "RESCALE", "TRANSPOSE"}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from tosagen.quantization.annotation.editing import (
     value,
     varying_nodes,
 )
+from tosagen.quantization.annotation.marks import FOLDED
 from tosagen.quantization.operators import BATCH_NORMS, CONVOLUTIONS
 
 aten = torch.ops.aten
@@ -39,6 +40,7 @@ def remove_batch_norms(model: GraphModule) -> None:
             batched = name(layer) in CONVOLUTIONS and value(layer).ndim == value(layer.args[1]).ndim
             if (dense or batched) and len(layer.users) == 1 and reads_stored(layer):
                 result = _fold(layer, gain, offset)
+                layer.meta[FOLDED] = norm.meta.get("nn_module_stack", {})
             else:
                 result = _spell_out(Rewriter(norm), layer, gain, offset)
             Rewriter(norm).finish(result if name(norm) == "batch_norm" else [result])

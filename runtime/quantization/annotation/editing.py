@@ -53,6 +53,10 @@ def is_float(node: Node) -> bool:
     return any(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in leaves)
 
 
+def is_scalar(node: Node) -> bool:
+    return not isinstance(value(node), torch.Tensor) or bool(value(node).numel() == 1)
+
+
 def mutates(node: Node) -> bool:
     return schema(node) is not None and bool(schema(node).is_mutable)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 
 MARK = "tosagen_mark"
+FOLDED = "tosagen_folded"
+"""On a layer: the module stack of the batch norm that was folded into it."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ stream has 16 bits, since small rows in it matter as much as large ones once the
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 import torch
@@ -18,6 +18,7 @@ from tosagen.quantization import operators as ops
 from tosagen.quantization.annotation.editing import (
     arguments,
     is_float,
+    is_scalar,
     is_state,
     name,
     schema,
@@ -86,14 +87,18 @@ class Placement:
         computes = node.op == "call_function" and node in self._varying
         return computes and not self._settings.of(node).is_float
 
+    def site_of(self, source: Node, user: Node) -> Site | None:
+        """Whose codes `user` gets from `source`."""
+        return self.edges.get((source, user)) or self._held.get(source)
+
     def _operands(self, node: Node) -> list[Node]:
         return [n for n in node.all_input_nodes if n in self._varying and is_float(n)]
 
     def _has_only_scalar_constants(self, node: Node) -> bool:
         operands = self._operands(node)
-        others = [value(n) for n in node.all_input_nodes if n not in operands]
+        others = [n for n in node.all_input_nodes if n not in operands]
         varying = self._varying.intersection(node.all_input_nodes)
-        return len(varying) == len(operands) and all(other.numel() == 1 for other in others)
+        return len(varying) == len(operands) and all(map(is_scalar, others))
 
     def _is_scaling(self, node: Node) -> bool:
         """Whether a node only changes the scale of its operand's codes."""
@@ -252,9 +257,9 @@ class Placement:
             operands = operands[:1]
         elif name(node) not in ("cat", "stack") or len(operands) != len(node.all_input_nodes):
             return None
-        sites = {self.edges.get((n, node)) or self._held.get(n) for n in operands}
-        scaled = len(operands) > 1 and any(map(self._is_scaling, operands))
-        return sites.pop() if len(sites) == 1 and not scaled else None
+        sites = {self.site_of(source, node) for source in operands}
+        site = sites.pop() if len(sites) == 1 else None
+        return replace(site, group=node.name) if site and self._is_scaling(node) else site
 
     def _interest(self, node: Node, dtype: torch.dtype) -> Interest:
         consumers: list[Node] = []

@@ -14,6 +14,7 @@ from tosagen.quantization.annotation.editing import (
     Rewriter,
     arguments,
     is_float,
+    is_scalar,
     mutates,
     name,
     schema,
@@ -32,6 +33,9 @@ _ROUNDS = 8
 def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> None:
     graph = model.graph
     _drop_identities(graph)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        new = Rewriter(node)  # A rewrite may change the strides on which a view relies.
+        new.finish(new(torch.ops.aten.reshape.default, *node.args, **node.kwargs))
     for node in _quantized(graph, settings):
         patterns.share_heads(node)
         patterns.fuse_norm(node)
@@ -81,7 +85,7 @@ def _cast_integer_operands(node: Node) -> None:
     if not is_pointwise(node.target) or not is_float(node):
         return
     for source in node.all_input_nodes:
-        if value(source).dtype in _INDEX_TYPES:
+        if getattr(value(source), "dtype", None) in _INDEX_TYPES:
             cast = Rewriter(node)(torch.ops.aten._to_copy.default, source, dtype=value(node).dtype)
             node.replace_input_with(source, cast)
 
@@ -115,7 +119,7 @@ def lowers_whole(node: Node, varying: set[Node]) -> bool:
     if has_recipe(node.target) or name(node) == "getitem":
         return True
     operands = node.all_input_nodes
-    tables = [operand for operand in operands if operand in varying or value(operand).numel() > 1]
+    tables = [operand for operand in operands if operand in varying or not is_scalar(operand)]
     return is_pointwise(node.target) and len(tables) == 1
 
 

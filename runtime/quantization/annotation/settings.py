@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
+from tosagen.quantization.annotation.marks import FOLDED
 
 ModuleSettings: TypeAlias = Mapping[str | type, torch.dtype | Mapping[str, Any]]
 
@@ -62,7 +63,8 @@ def _key(module: str | type) -> tuple[str, str]:
 
 
 def _keys(node: Node) -> Iterator[tuple[str, str]]:
-    for path, kind in reversed(node.meta.get("nn_module_stack", {}).values()):
+    stacks = (node.meta.get(key, {}) for key in ("nn_module_stack", FOLDED))
+    for path, kind in (module for stack in stacks for module in reversed(stack.values())):
         yield "path", path
         yield ("class", kind) if isinstance(kind, str) else _key(kind)
         # A container such as ModuleList is never called, so it is not on the stack.

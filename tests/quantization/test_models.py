@@ -31,7 +31,9 @@ def test_every_version_gets_the_same_operators(name):
     quantized = quantize(*MODELS[name](), INT)
     specs = "TOSA-0.80+BI", "TOSA-1.0+INT+int16", "TOSA-1.1+INT+int16"
     old, current, draft = (lower(quantized, spec).operator_counts for spec in specs)
-    assert old == current == draft
+    assert current == draft
+    # Only from 1.0 is a scalar reshaped to rank 0.
+    assert {**old, "RESHAPE": 0} == {**current, "RESHAPE": 0}
 
 
 @pytest.mark.parametrize("name", ["attention_by_hand", "language_model"])

@@ -36,6 +36,13 @@ def written_node(node: Node) -> Node | None:
     return None
 
 
+def is_only_overwritten(node: Node) -> bool:
+    """Whether nothing reads the node's value, as `copy_` replaces it whole."""
+    return all(
+        u.target is torch.ops.aten.copy_.default and u.args[1] is not node for u in node.users
+    )
+
+
 def same_tensor(node: Node | None) -> Iterator[Node]:
     """Follow in-place operators back to the node that made their tensor."""
     while node is not None:

@@ -12,6 +12,7 @@ from torch.fx import Node
 
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.frontend.aliases import written_placeholders
+from tosagen.frontend.analysis import is_only_overwritten
 from tosagen.frontend.bridge import Scaling, quantize
 from tosagen.frontend.operands import is_dynamic
 from tosagen.frontend.state import Variable, can_be_variable
@@ -47,6 +48,7 @@ class Boundary:
         self.initial_state: list[torch.Tensor] = []
         """The first values of the state that is held in ports."""
         self._states: list[_State] = []
+        self._unread: dict[Node, torch.Tensor] = {}
 
     def lower(self) -> None:
         walk, program = self.walk, self.walk.session.program
@@ -86,10 +88,12 @@ class Boundary:
                 origin = source if isinstance(source, Node) else program.graph.output_node()
                 name = f"output{len(self.outputs)}"
                 self._guarded(origin, self.add_output, result, name, self.channels_last)
+        final = {node: walk.values[node] for node in placeholders.values()}
+        final |= {placeholders[name]: results[index] for name, index in returned_state.items()}
+        for node in self._unread:
+            self._guarded(node, self._hold_unread_state, node, final[node])
         for state in self._states:
-            index = returned_state.get(state.node.name)
-            result = walk.values[state.node] if index is None else results[index]
-            self._guarded(state.node, self._write_state, state, result)
+            self._guarded(state.node, self._write_state, state, final[state.node])
 
     def add_output(self, result: Any, name: str, channels_last: bool = False) -> None:
         """Make a value the file's next output."""
@@ -154,7 +158,20 @@ class Boundary:
                     f"the model changes it, and it shares memory with {name};"
                     " keep one buffer, and take the view in forward()"
                 )
-        scaling = self.walk.bridge.quantization_of(node)
+        if self.walk.session.quantized and is_only_overwritten(node):
+            self._unread[node] = initial
+            return initial
+        return self._hold_state(node, initial, self.walk.bridge.quantization_of(node))
+
+    def _hold_unread_state(self, node: Node, result: Any) -> None:
+        """No Q node says how such state is stored, so it is stored as its new value is."""
+        scaling = None
+        if isinstance(result, Quantized) and self.walk.m.spec.support_integer():
+            codes, scale, zero_point = result.codes(self.walk.m)
+            scaling = Scaling(scale, zero_point, codes.dtype)
+        self._hold_state(node, self._unread[node], scaling)
+
+    def _hold_state(self, node: Node, initial: torch.Tensor, scaling: Scaling | None) -> Any:
         held = initial
         if scaling:
             limits = torch.iinfo(scaling.dtype)

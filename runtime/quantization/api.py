@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
+from tosagen.frontend.preparation import functionalized
 from tosagen.quantization.annotation import pt2e
 from tosagen.quantization.annotation.batch_norm import remove_batch_norms
 from tosagen.quantization.annotation.bias_correction import BiasCorrection
@@ -68,7 +69,7 @@ def _private_module(exported: ExportedProgram) -> GraphModule:
     """A flat, functional module, of which calibration changes nothing that `exported` holds."""
     nodes = exported.graph.nodes
     if any(mutates(node) or str(node.target).startswith("wrap_with") for node in nodes):
-        exported = exported.run_decompositions({})
+        exported = functionalized(exported)
     model: GraphModule = exported.module()
     for path in exported.graph_signature.buffers_to_mutate.values():
         owner, _, attribute = path.rpartition(".")
@@ -97,7 +98,8 @@ def _calibrate(model: GraphModule, calibration: Iterable[Any]) -> _Call:
     if isinstance(calibration, torch.Tensor | Mapping) or not isinstance(calibration, Iterable):
         raise TosagenError("calibration must be a series of samples, such as [example_inputs]")
     first = None
-    samples = tqdm(calibration, "Calibrating", unit="sample", leave=False)
+    # With `disable=None`, the bar shows only on a terminal or in a notebook.
+    samples = tqdm(calibration, "Calibrating", unit="sample", disable=None, leave=False)
     for index, sample in enumerate(samples):
         args, kwargs = _as_call(sample, model._in_spec)
         if any(isinstance(x, torch.Tensor) and x.isnan().any() for x in tree_leaves(sample)):

@@ -99,12 +99,14 @@ def test_an_operator_with_no_integer_form_needs_floats():
         tosagen.lower(quantize(model, inputs), INT)
 
 
-def test_every_calibration_sample_counts_and_progress_shows(capsys):
+@pytest.mark.parametrize("terminal", [True, False])
+def test_every_calibration_sample_counts_and_progress_shows(terminal, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     samples = (torch.full((4, 50), bound) * torch.rand(4, 50) for bound in (1.0, 9.0, -3.0))
     quantized = tosagen.quantize(export(torch.sin, [randn(4, 50)]), samples, INT)
     port = tosagen.lower(quantized, INT).inputs[0]
     assert port.scale * 255 == pytest.approx(12, rel=0.05)
-    assert "Calibrating" in capsys.readouterr().err
+    assert ("Calibrating" in capsys.readouterr().err) == terminal
 
 
 def test_keyword_and_unused_inputs_and_constant_outputs():
@@ -132,6 +134,17 @@ def test_state_is_quantised_and_starts_where_it_was(spec):
         assert not model.memory.any() and not exported.state_dict["memory"].any()
         for x in samples[:3]:
             assert sqnr(program.run(x), model(x)) > 30
+
+
+def test_state_that_is_overwritten_before_it_is_read():
+    def forward(m, x):
+        m.last.copy_(x[0])
+        return m.last.sum(0) + x[1]
+
+    model, x = Net(forward, last=torch.zeros(2, 30)), randn(2, 30)
+    program = lower(tosagen.quantize(export(model, [x]), [x], INT))
+    assert program.outputs[1].dtype == torch.int8
+    assert sqnr(program.run(x), model(x)) > 30
 
 
 def test_a_key_cache_keeps_its_rows():

@@ -150,14 +150,31 @@ def test_convolutions(dtype, random):
     dense = trial.weights([outputs, trial.inputs[0].shape[-1]])
     bias = torch.randn(groups * outputs) * trial.codings[0][0] * trial.limits.max
     stride, padding, dilation = pick(1, 3), pick(0, 2), pick(1, 2)
+    # The next test has int16 results that are cut off far below what their sums can reach.
+    ceiling = 6.0 if dtype == torch.int8 else max(6.0, 6 * float(trial.inputs[0].abs().max()))
     trial.check(
         lambda x: [
             F.conv2d(x, direct(), bias, stride, padding, dilation, groups),
-            F.relu6(F.conv2d(x, direct(), None, groups=groups)),
+            F.hardtanh(F.conv2d(x, direct(), None, groups=groups), 0.0, ceiling),
             F.conv_transpose2d(x, transposed(), bias, stride, padding, groups=groups),
             F.linear(x, dense(), bias[:outputs]),
         ]
     )
+
+
+def test_an_int48_sum_keeps_28_bits_of_its_worst_case():
+    """TOSA cannot clamp int48, so it is shifted to int32 before a narrow range cuts it off."""
+    weight, scale, step = torch.tensor([[127, 1]], dtype=torch.int8), 2.0**-3, 6 / 32767
+    x = torch.stack([torch.zeros(49), torch.arange(49) * scale], 1)
+
+    def model(x):
+        weights = Q.dequantize_per_tensor(weight, 0.9, 0, -128, 127, torch.int8)
+        y = F.relu6(F.linear(fake_quantize(x, scale, 0, torch.int16), weights))
+        return fake_quantize(y, step, 0, torch.int16)
+
+    (got,) = lower(export(model, [x]), INT16).run(x)
+    worst_case = 32768 * scale * 128 * 0.9
+    assert (got - model(x)).abs().max() <= step + worst_case / 2**28
 
 
 @both_widths

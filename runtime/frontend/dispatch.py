@@ -82,11 +82,11 @@ class Dispatcher:
         """
         if is_dynamic(expected):
             expected = infer(target, args)
-        former = self.m.expect(lambda: expected)
+        former, self.m.result = self.m.result, expected
         try:
             return self._conform(self._lower(target, args, expected, node, visitor), expected)
         finally:
-            self.m.expect(former)
+            self.m.result = former
 
     def _lower(
         self,
@@ -200,11 +200,11 @@ class Dispatcher:
             mapped = dict(zip(binding.arguments.values(), args, strict=False))
             return self._run_recipe(visitor, binding, mapped | named)
 
-        former = self.m.expect(lambda: expected)
+        former, self.m.result = self.m.result, expected
         try:
             return self._on_codes(run, list(given.values()))
         finally:
-            self.m.expect(former)
+            self.m.result = former
 
     def _on_codes(self, run: Callable[[list[Any]], Any], args: list[Any]) -> Any:
         """Give a TOSA operator the integers of quantised operands; the next Q node scales it."""

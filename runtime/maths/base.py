@@ -42,23 +42,14 @@ class Base:
         """`call(aten.relu.default, x)` lowers another operator through the registry."""
         self.node: Any = None
         """The FX node in hand."""
-        self._infer_result: Callable[[], Any] = lambda: None
+        self.result: Any = None
+        """What the operator in hand returns in PyTorch, as tensors that hold no data."""
         self._storage = {
             **TOSA_TYPES,
             torch.float64: DType.FP32,
             torch.uint8: DType.INT16,
             torch.int64: DType.INT64 if self.supports("ADD", input1=DType.INT64) else DType.INT32,
         }
-
-    @property
-    def result(self) -> Any:
-        """What the operator in hand returns in PyTorch, as tensors that hold no data."""
-        return self._infer_result()
-
-    def expect(self, infer_result: Callable[[], Any]) -> Callable[[], Any]:
-        """Set where `result` comes from, and give back the former source."""
-        former, self._infer_result = self._infer_result, infer_result
-        return former
 
     def storage(self, dtype: torch.dtype) -> DType:
         """The TOSA type that holds a PyTorch type on this target."""

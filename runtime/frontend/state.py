@@ -6,9 +6,8 @@ import torch
 
 from tosagen.generated.enums import DType
 from tosagen.maths import Array, Maths, Value
+from tosagen.maths.casts import HALF_WORD
 from tosagen.maths.types import to_numpy
-
-_HALF_WORD = 2**16
 
 
 def can_be_variable(m: Maths, dtype: torch.dtype) -> bool:
@@ -30,7 +29,7 @@ class Variable:
         parts = {name: initial}
         if self._halves:
             m.value(initial)  # Refuses an int64 value that does not fit.
-            parts = {f"{name}_high": initial // _HALF_WORD, f"{name}_low": initial % _HALF_WORD}
+            parts = {f"{name}_high": initial // HALF_WORD, f"{name}_low": initial % HALF_WORD}
         self._names = list(parts)
         shape = m.stored_shape(self._shape)
         for part, values in parts.items():

@@ -10,7 +10,8 @@ from tosagen.generated.enums import DType
 from tosagen.maths.base import Base
 from tosagen.maths.value import Array, Operand, Value
 
-_HALF_WORD = 2**16
+HALF_WORD = 2**16
+"""What the high half counts in, where an int32 is carried as two fp32 halves."""
 _INTEGER_BITS = {DType.INT8: 8, DType.INT16: 16, DType.INT32: 32, DType.INT64: 64}
 _DIGIT_BITS = 21
 """CAST joins int64 only to int32, so int64 meets floats in three digits of this many bits."""
@@ -90,7 +91,7 @@ class Casts(Base):
             return (self.convert(x.tensor, DType.FP32),)
         b, whole = self.builder, self.convert(x.tensor, DType.INT32)
         low = self._low_bits(whole, 16)
-        high = b.intdiv(b.sub(whole, low), self.number(_HALF_WORD, whole))
+        high = b.intdiv(b.sub(whole, low), self.number(HALF_WORD, whole))
         return b.cast(high, output=DType.FP32), b.cast(low, output=DType.FP32)
 
     def from_carriers(self, carriers: tuple[Tensor, ...], dtype: torch.dtype) -> Value:
@@ -102,7 +103,7 @@ class Casts(Base):
             tensor = b.cast(carriers[0], output=storage)
         else:
             high, low = (b.cast(half, output=DType.INT32) for half in carriers)
-            tensor = b.add(b.mul(high, self.number(_HALF_WORD, high)), low)
+            tensor = b.add(b.mul(high, self.number(HALF_WORD, high)), low)
         return Value(tensor, dtype, tensor.shape, len(carriers) == 1, carriers)
 
     def truncate(self, x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from tosagen.core.dtypes import INTEGER_RANGES, is_float
 from tosagen.core.graph import Tensor
 from tosagen.generated.enums import DType
+from tosagen.maths.casts import HALF_WORD
 from tosagen.maths.movement import Movement
 from tosagen.maths.types import promote
 from tosagen.maths.value import Array, Operand, Scalar, Value, broadcast_shape, collapse, shape_of
@@ -194,7 +195,7 @@ class Elementwise(Movement):
             return self.to_carriers(x, False)[0], self.to_carriers(y, False)[0]
         (x_high, x_low), (y_high, y_low) = self.to_carriers(x, True), self.to_carriers(y, True)
         high = self.builder.sub(x_high, y_high)
-        return self.builder.mul(high, self.number(2**16, high)), self.builder.sub(y_low, x_low)
+        return self.builder.mul(high, self.number(HALF_WORD, high)), self.builder.sub(y_low, x_low)
 
 
 def _uniform(condition: Array) -> bool | None:

@@ -14,6 +14,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tosagen.frontend.signatures import signature
 from tosagen.quantization.operators import name_of
 
 _PROVENANCE = ("nn_module_stack", "stack_trace", "source_fn_stack", "torch_fn", "custom")
@@ -30,14 +31,8 @@ def schema(node: Node) -> Any:
 
 def arguments(node: Node) -> dict[str, Any]:
     """A node's arguments by their names in the schema, with defaults filled in."""
-    return {
-        argument.name: (
-            node.args[index]
-            if index < len(node.args)
-            else node.kwargs.get(argument.name, argument.default_value)
-        )
-        for index, argument in enumerate(schema(node).arguments)
-    }
+    own = signature(node.target)
+    return dict(zip(own.names, own.bind(node.args, node.kwargs), strict=True))
 
 
 def value(node: Any) -> Any:

@@ -68,9 +68,9 @@ class Boundary:
             values[name] = self._guarded(node, self._user_input, node, example)
         if any(is_dynamic(node.meta.get("val")) for node in placeholders.values()):
             return
+        used = {name: tensor for name, tensor in stored.items() if placeholders[name].users}
         for name, node in placeholders.items():
             if name in changed and name in stored:
-                used = {key: stored[key] for key in stored if placeholders[key].users}
                 values[name] = self._guarded(node, self._read_state, node, stored[name], used)
             elif name in changed:
                 _logger.warning(

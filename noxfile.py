@@ -54,18 +54,19 @@ def packaging(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check that generated/ is up to date, and run ruff, black and strict mypy."""
+    """Check that generated/ is up to date, and run ruff, black, import-linter and mypy."""
     install(session, "-e", ".[lint]")
     session.run("tosagen", "generate", "--check")
     session.run("ruff", "check", ".")
     session.run("black", "--check", ".")
-    # mypy cannot follow the package mapping, so it gets the folders as they are installed.
+    # The next two cannot follow the package mapping, so they get the folders as they are installed.
     stage = Path(session.create_tmp()).resolve()
     shutil.rmtree(stage / "tosagen", ignore_errors=True)
     for package, folder in PROJECT["tool"]["setuptools"]["package-dir"].items():
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / folder, stage.joinpath(*package.split(".")), ignore=ignore)
     with session.chdir(stage):
+        session.run("lint-imports", "--config", str(ROOT / "pyproject.toml"), "--no-cache")
         session.run("mypy", "--config-file", str(ROOT / "pyproject.toml"), "tosagen")
 
 

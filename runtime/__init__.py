@@ -4,25 +4,27 @@ The names in `__all__` are the whole public API. They load on first use, so the 
 without torch, and while `generated/` is empty or broken.
 """
 
-from importlib import import_module
+from importlib import import_module  # noqa: TID251
 from typing import TYPE_CHECKING, Any
 
-from tosagen.collector import collector_paused
+from tosagen.core import bridge as _bridge
+from tosagen.garbage_collection import collector_paused
 
 if TYPE_CHECKING:
-    from tosagen.conversion import convert
+    from tosagen.api.conversion import convert
+    from tosagen.api.lowering import check, lower
+    from tosagen.api.torch_ops import define_torch_ops
     from tosagen.core.argument import TosaArg
     from tosagen.core.debug import DebugHook
     from tosagen.core.graph import TosaGraph
-    from tosagen.core.registry import get_node_visitors, register_node_visitor
+    from tosagen.core.registry import register_node_visitor
     from tosagen.core.specification import TosaSpecification, TosaSpecMapping
     from tosagen.core.visitor import NodeVisitor
     from tosagen.errors import TosagenError
-    from tosagen.frontend.api import check, lower
-    from tosagen.frontend.torch_ops import define_torch_ops
     from tosagen.generated.enums import DType, Op
-    from tosagen.quantization.api import quantize
-    from tosagen.quantization.quantizer import TosaQuantizer
+    from tosagen.quantizer.post_training import quantize
+    from tosagen.quantizer.quantizer import TosaQuantizer
+    from tosagen.walk.visitors import get_node_visitors
 
 _HOMES = {
     "DType": "generated.enums",
@@ -31,16 +33,16 @@ _HOMES = {
     "Op": "generated.enums",
     "TosaArg": "core.argument",
     "TosaGraph": "core.graph",
-    "TosaQuantizer": "quantization.quantizer",
+    "TosaQuantizer": "quantizer.quantizer",
     "TosaSpecMapping": "core.specification",
     "TosaSpecification": "core.specification",
     "TosagenError": "errors",
-    "check": "frontend.api",
-    "convert": "conversion",
-    "define_torch_ops": "frontend.torch_ops",
-    "get_node_visitors": "core.registry",
-    "lower": "frontend.api",
-    "quantize": "quantization.api",
+    "check": "api.lowering",
+    "convert": "api.conversion",
+    "define_torch_ops": "api.torch_ops",
+    "get_node_visitors": "walk.visitors",
+    "lower": "api.lowering",
+    "quantize": "quantizer.post_training",
     "register_node_visitor": "core.registry",
 }
 
@@ -75,3 +77,12 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _start_bridge(program: Any, graph: "TosaGraph") -> _bridge.Bridge:
+    from tosagen.walk.walk import Walk
+
+    return Walk.start(program, graph).bridge
+
+
+_bridge.start = _start_bridge

@@ -10,7 +10,7 @@ from typing import Any
 
 from tosagen.core.graph import Shape, Tensor
 from tosagen.core.parameters import Constant, Output
-from tosagen.core.rules import RULES, Call
+from tosagen.core.rules import RULES, OperatorUse
 from tosagen.core.rules.shape_values import shape_value
 from tosagen.core.type_rows import NO_SCALES
 from tosagen.core.value_checks import ValueChecks
@@ -113,7 +113,7 @@ class Checker(ValueChecks):
         shapes = None
         if rule is not None:
             declared = [output if isinstance(output, Tensor) else None for output in outputs]
-            shapes = rule(Call(self.definition.name, self.graph, arguments, types, declared))
+            shapes = rule(OperatorUse(self.definition.name, self.graph, arguments, types, declared))
         if shapes is None:
             return [None] * len(outputs)
         if len(shapes) != len(outputs):

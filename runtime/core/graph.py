@@ -15,10 +15,11 @@ from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
 
 if TYPE_CHECKING:
+    from tosagen.core.bridge import Bridge
     from tosagen.core.definition import OperatorDefinition
 
 Shape = tuple[int, ...]
-Array = npt.NDArray[Any]
+NDArray = npt.NDArray[Any]
 
 _SHARED_CONSTANT_SIZE = 16
 """Constants of up to this many elements (zero points, shapes) are stored once per graph."""
@@ -31,7 +32,7 @@ class Tensor:
     name: str
     shape: Shape
     dtype: DType
-    data: Array | None = field(default=None, repr=False)
+    data: NDArray | None = field(default=None, repr=False)
     """A constant's values, possibly a strided view. Writers emit its CONST or CONST_SHAPE."""
     producer: Operator | None = field(default=None, repr=False)
 
@@ -71,7 +72,7 @@ class TosaGraph:
         self.tensors: dict[str, Tensor] = {}
         self.origin: Any = None
         """Recorded on each operator that is added."""
-        self.bridge: Any = None
+        self.bridge: Bridge | None = None
         """While a program is lowered into this graph, what joins it to visitors."""
         self.traced_later: bool = parent.traced_later if parent else False
         """Whether the debug hook hears of the operators only once they are simplified."""
@@ -177,7 +178,7 @@ class TosaGraph:
         used = [tensor for operator in self.operators for tensor in operator.inputs]
         return [t for t in dict.fromkeys(used + self.outputs) if t.data is not None]
 
-    def _define(self, name: str | None, shape: Shape, dtype: DType, data: Array | None) -> Tensor:
+    def _define(self, name: str | None, shape: Shape, dtype: DType, data: NDArray | None) -> Tensor:
         if name in self.tensors:
             raise TosagenError(f"the graph already has a tensor named {name!r}")
         while name is None or name in self.tensors:

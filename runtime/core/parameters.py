@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tosagen.core.graph import Array, Tensor
+from tosagen.core.graph import NDArray, Tensor
 from tosagen.generated.enums import DType
 
-Constant: TypeAlias = Tensor | Array | Sequence[float] | float
+Constant: TypeAlias = Tensor | NDArray | Sequence[float] | float
 """Values that are known when the graph is built, or a tensor that stands for them."""
 
 Output: TypeAlias = Tensor | DType | None

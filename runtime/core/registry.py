@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
-from tosagen.collector import collector_paused
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.core.visitor import NodeVisitor, VisitorByType
 
@@ -63,17 +61,10 @@ def register_lowering(visitor: type[NodeVisitor]) -> None:
             )
 
 
-@collector_paused()
-def get_node_visitors(
-    exported_program: ExportedProgram | None,
-    tosa_spec: TosaSpecification | str | None = None,
-    debug_hook: DebugHook | None = None,
+def make_visitors(
+    exported_program: ExportedProgram | None, spec: TosaSpecification, debug_hook: DebugHook | None
 ) -> dict[str, NodeVisitor]:
-    """Make the visitors of one specification, by target. Only that version is imported."""
-    if tosa_spec is None:
-        raise RuntimeError("get_node_visitors needs a specification, such as 'TOSA-1.0+FP'")
-    spec = as_specification(tosa_spec)
-    import_module("tosagen.lowerings.families")
+    """Make the registered visitors of one specification, by target."""
     package = spec.backend.package
     built_in = _lowerings | _generated[package]
     tables = [_with_users(built_in, spec, profile) for profile in sorted(spec.profiles)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.dtypes import INTEGER_RANGES, as_array
-from tosagen.core.graph import Array, Tensor, TosaGraph
+from tosagen.core.graph import NDArray, Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member
 from tosagen.core.type_rows import lacking
 from tosagen.errors import TosagenError, UnsupportedError
@@ -89,7 +89,7 @@ class ValueChecks:
         wire = self.graph.spec.wire
         return UnsupportedError(f"{self.definition.name}: the {wire} file format lacks {what}")
 
-    def data(self, name: str, value: Any) -> Array:
+    def data(self, name: str, value: Any) -> NDArray:
         """Give the values of a constant, however it was given."""
         if isinstance(value, Tensor):
             if value.data is None:
@@ -105,7 +105,7 @@ class ValueChecks:
             raise self.error(f"{name} must be numbers that fit in 64 bits, not {value!r}")
         return array
 
-    def fitted(self, name: str, values: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
+    def fitted(self, name: str, values: NDArray, dtype: DType, shape: tuple[int, ...]) -> NDArray:
         """Hold values in a type and a shape that they must fit."""
         try:
             return as_array(values, dtype, shape)
@@ -228,7 +228,7 @@ class ValueChecks:
 
 
 @lru_cache(maxsize=4096)
-def _shared_array(items: tuple[int, ...], dtype: DType) -> Array:
+def _shared_array(items: tuple[int, ...], dtype: DType) -> NDArray:
     """Converting and range-checking with NumPy costs more than the rest of an operator."""
     array = as_array(items, dtype, (len(items),))
     array.flags.writeable = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
+from importlib import import_module  # noqa: TID251 (generated packages are found by name)
 from typing import TYPE_CHECKING
 
 from tosagen.errors import TosagenError, UnsupportedError

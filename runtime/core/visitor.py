@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from tosagen.core import bridge
 from tosagen.core.argument import TosaArg
 from tosagen.core.dtypes import is_float
 from tosagen.core.specification import TosaSpecification, as_specification
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from tosagen.core.debug import DebugHook
     from tosagen.core.definition import OperatorDefinition
     from tosagen.core.graph import TosaGraph
-    from tosagen.frontend.bridge import Bridge
     from tosagen.generated.enums import DType
 
 InputBuilder = Callable[["Node", "TosaGraph", Sequence[TosaArg], TosaArg, TosaSpecification], Any]
@@ -133,10 +132,8 @@ class NodeVisitor:
             for operator in tosa_graph.operators[first:]:
                 self.debug_hook.record(operator)
 
-    def _bridge(self, tosa_graph: TosaGraph) -> Bridge:
-        if tosa_graph.bridge is None:
-            import_module("tosagen.frontend.walk").Walk.start(self.exported_program, tosa_graph)
-        return cast("Bridge", tosa_graph.bridge)
+    def _bridge(self, tosa_graph: TosaGraph) -> bridge.Bridge:
+        return tosa_graph.bridge or bridge.start(self.exported_program, tosa_graph)
 
 
 class BuiltInVisitor(NodeVisitor):

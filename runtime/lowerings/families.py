@@ -1,5 +1,5 @@
 """Importing this registers every hand-written lowering."""
 
-from tosagen.lowerings import nn, tensor
+from tosagen.lowerings import linalg, nn, special, tensor
 
-__all__ = ["nn", "tensor"]
+__all__ = ["linalg", "nn", "special", "tensor"]

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from tosagen.aten.dtypes import TOSA_TYPES, promote
 from tosagen.core.visitor import Binding
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
 from tosagen.maths import Array, Maths, Value
-from tosagen.maths.types import TOSA_TYPES, promote
 
 
 @dataclass(frozen=True, slots=True)

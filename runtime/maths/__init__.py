@@ -2,7 +2,7 @@
 
 Each layer builds on the one before: `base`, `casts`, `movement`, `elementwise`, `floats`,
 `reductions`. They broadcast, promote types and fold constants as PyTorch does, and take an exact
-detour through another type where the target lacks an operator at the type in hand.
+fallback through another type where the target lacks an operator at the type in hand.
 """
 
 from tosagen.maths.reductions import Reductions

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from tosagen.aten.dtypes import TORCH_TYPES, TOSA_TYPES, to_numpy
 from tosagen.core.graph import Shape, Tensor, TosaGraph
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.builder import Builder
 from tosagen.generated.enums import DType
-from tosagen.maths.types import TORCH_TYPES, TOSA_TYPES, to_numpy
 from tosagen.maths.value import Array, Operand, Value, collapse
 
 EXACT_IN_FP32 = 2**24

@@ -29,9 +29,9 @@ class Casts(Base):
         source, target = x.tensor.dtype, self.storage(dtype)
         small = self.is_small(x)
         if source == target and dtype != torch.uint8:
-            return Value(x.tensor, dtype, x.shape, x.small, x.carriers, x.refine)
-        if len(x.carriers) == 1 and (is_float(target) or target == DType.BOOL):
-            tensor = self.convert(x.carriers[0], target)
+            return Value(x.tensor, dtype, x.shape, x.small, x.fp32_parts, x.refine)
+        if len(x.fp32_parts) == 1 and (is_float(target) or target == DType.BOOL):
+            tensor = self.convert(x.fp32_parts[0], target)
         elif dtype == torch.uint8:
             low_byte = self._low_bits(self.convert(x.tensor, DType.INT32), 8)
             tensor = self.convert(low_byte, target)
@@ -83,10 +83,10 @@ class Casts(Base):
         """A one-element constant with the rank and type of `like`."""
         return self.graph.add_const((1,) * like.rank, like.dtype, value)
 
-    def to_carriers(self, x: Value, halves: bool) -> tuple[Tensor, ...]:
+    def to_fp32_parts(self, x: Value, halves: bool) -> tuple[Tensor, ...]:
         """Hold integers exactly in fp32: whole, or any int32 as its high and low `halves`."""
-        if len(x.carriers) == 1 + halves:
-            return x.carriers
+        if len(x.fp32_parts) == 1 + halves:
+            return x.fp32_parts
         if not halves:
             return (self.convert(x.tensor, DType.FP32),)
         b, whole = self.builder, self.convert(x.tensor, DType.INT32)
@@ -94,17 +94,17 @@ class Casts(Base):
         high = b.intdiv(b.sub(whole, low), self.number(HALF_WORD, whole))
         return b.cast(high, output=DType.FP32), b.cast(low, output=DType.FP32)
 
-    def from_carriers(self, carriers: tuple[Tensor, ...], dtype: torch.dtype) -> Value:
-        """Undo `to_carriers`. If only further detours follow, this is dropped as dead code."""
+    def from_fp32_parts(self, fp32_parts: tuple[Tensor, ...], dtype: torch.dtype) -> Value:
+        """Undo `to_fp32_parts`. If only further fallbacks follow, this is dropped as dead code."""
         b, storage = self.builder, self.storage(dtype)
         if storage == DType.BOOL:
-            tensor = self.convert(carriers[0], storage)
-        elif len(carriers) == 1:
-            tensor = b.cast(carriers[0], output=storage)
+            tensor = self.convert(fp32_parts[0], storage)
+        elif len(fp32_parts) == 1:
+            tensor = b.cast(fp32_parts[0], output=storage)
         else:
-            high, low = (b.cast(half, output=DType.INT32) for half in carriers)
+            high, low = (b.cast(half, output=DType.INT32) for half in fp32_parts)
             tensor = b.add(b.mul(high, self.number(HALF_WORD, high)), low)
-        return Value(tensor, dtype, tensor.shape, len(carriers) == 1, carriers)
+        return Value(tensor, dtype, tensor.shape, len(fp32_parts) == 1, fp32_parts)
 
     def truncate(self, x: Tensor) -> Tensor:
         """Round floats towards zero."""

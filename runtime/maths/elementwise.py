@@ -7,12 +7,12 @@ from math import inf
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.core.dtypes import INTEGER_RANGES, is_float
 from tosagen.core.graph import Tensor
 from tosagen.generated.enums import DType
 from tosagen.maths.casts import HALF_WORD
 from tosagen.maths.movement import Movement
-from tosagen.maths.types import promote
 from tosagen.maths.value import Array, Operand, Scalar, Value, broadcast_shape, collapse, shape_of
 
 _TORCH_NAMES = {
@@ -97,9 +97,9 @@ class Elementwise(Movement):
         ):
             if op == "BITWISE_AND" and any(promote([x]) == torch.bool for x in operands):
                 return self.mul(*map(self._lowest_bit, arrays))
-            detour = self._detour(op, arrays, attributes)
-            if detour is not None:
-                return self.cast(detour, result)
+            fallback = self._fallback(op, arrays, attributes)
+            if fallback is not None:
+                return self.cast(fallback, result)
         values = self.align(arrays)
         tensors = {name: value.tensor for name, value in zip(names, values, strict=False)}
         (tensor,) = self.graph.emit(op, tensors | attributes, [self.storage(result)])
@@ -113,7 +113,9 @@ class Elementwise(Movement):
         if (truth := _uniform(arrays[0])) is not None:
             return self.expand(arrays[1 if truth else 2], broadcast_shape(*map(shape_of, arrays)))
         mask, *values = self.align(arrays)
-        chosen = self.carry("SELECT", values, lambda t, u: self.builder.select(mask.tensor, t, u))
+        chosen = self.move_elements(
+            "SELECT", values, lambda t, u: self.builder.select(mask.tensor, t, u)
+        )
         return self._broadcast(chosen, arrays)
 
     def clamp(self, x: Array, low: Scalar | None = None, high: Scalar | None = None) -> Array:
@@ -147,7 +149,9 @@ class Elementwise(Movement):
             result.shape = shape
         return result if result.shape == shape else self.expand(result, shape)
 
-    def _detour(self, op: str, arrays: list[Array], attributes: dict[str, object]) -> Array | None:
+    def _fallback(
+        self, op: str, arrays: list[Array], attributes: dict[str, object]
+    ) -> Array | None:
         """Compute `op` exactly by other means, or give None to let its checks refuse it."""
         dtype = arrays[0].dtype
         storage = self.storage(dtype)
@@ -192,8 +196,8 @@ class Elementwise(Movement):
         """Two fp32 tensors that compare as the int32 `x` and `y` do."""
         if self.is_small(x) or self.is_small(y):
             # Rounding keeps order, and cannot take a large number to a small one.
-            return self.to_carriers(x, False)[0], self.to_carriers(y, False)[0]
-        (x_high, x_low), (y_high, y_low) = self.to_carriers(x, True), self.to_carriers(y, True)
+            return self.to_fp32_parts(x, False)[0], self.to_fp32_parts(y, False)[0]
+        (x_high, x_low), (y_high, y_low) = self.to_fp32_parts(x, True), self.to_fp32_parts(y, True)
         high = self.builder.sub(x_high, y_high)
         return self.builder.mul(high, self.number(HALF_WORD, high)), self.builder.sub(y_low, x_low)
 

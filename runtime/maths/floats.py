@@ -7,8 +7,8 @@ from math import inf
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.maths.elementwise import Elementwise
-from tosagen.maths.types import promote
 from tosagen.maths.value import Array, Operand
 
 _SERIES_RADIUS = 1 / 16

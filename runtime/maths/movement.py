@@ -8,11 +8,11 @@ from math import prod
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.core.dtypes import is_float
 from tosagen.core.graph import Tensor
 from tosagen.generated.enums import DType
 from tosagen.maths.casts import Casts
-from tosagen.maths.types import promote
 from tosagen.maths.value import Array, Operand, Scalar, Value
 
 MOST_DIMENSIONS = 6
@@ -25,7 +25,9 @@ def axis(dim: int, rank: int) -> int:
 
 
 class Movement(Casts):
-    def carry(self, op: str, operands: Sequence[Operand], emit: Callable[..., Tensor]) -> Value:
+    def move_elements(
+        self, op: str, operands: Sequence[Operand], emit: Callable[..., Tensor]
+    ) -> Value:
         """Apply `emit`, which only moves elements with `op`, to operands of one type.
 
         Where the target lacks `op` at that type, they go through one that holds them exactly.
@@ -49,14 +51,15 @@ class Movement(Casts):
                 via = DType.INT8 if storage == DType.BOOL else DType.INT32
             elif storage != DType.INT64 and allows(DType.FP32):
                 halves = not (small or storage == DType.BOOL)
-                parts = zip(*(self.to_carriers(v, halves) for v in values), strict=True)
-                return self.from_carriers(tuple(emit(*part) for part in parts), dtype)
+                parts = zip(*(self.to_fp32_parts(v, halves) for v in values), strict=True)
+                return self.from_fp32_parts(tuple(emit(*part) for part in parts), dtype)
         moved = self.convert(emit(*(self.convert(v.tensor, via) for v in values)), storage)
         result = Value(moved, dtype, moved.shape, small)
         if any(value.refine for value in values):
             result.refine = cache(
                 lambda: self.reshape(
-                    self.carry(op, [self.exact(value) for value in values], emit), result.shape
+                    self.move_elements(op, [self.exact(value) for value in values], emit),
+                    result.shape,
                 )
             )
         return result
@@ -71,8 +74,8 @@ class Movement(Casts):
             return x
         stored = self.stored_shape(shape)
         if stored != x.tensor.shape:
-            x = self.carry("RESHAPE", [x], lambda t: self.builder.reshape(t, shape=stored))
-        reshaped = Value(x.tensor, x.dtype, shape, x.small, x.carriers)
+            x = self.move_elements("RESHAPE", [x], lambda t: self.builder.reshape(t, shape=stored))
+        reshaped = Value(x.tensor, x.dtype, shape, x.small, x.fp32_parts)
         if refine := x.refine:
             reshaped.refine = cache(lambda: self.reshape(refine(), shape))
         return reshaped
@@ -94,7 +97,9 @@ class Movement(Casts):
             return self.reshape(x, [x.shape[dim] for dim in perms])
         if x.ndim > MOST_DIMENSIONS:
             return self._permute_in_low_rank(x, perms)
-        return self.carry("TRANSPOSE", [x], lambda t: self.builder.transpose(t, perms=perms))
+        return self.move_elements(
+            "TRANSPOSE", [x], lambda t: self.builder.transpose(t, perms=perms)
+        )
 
     def _permute_in_low_rank(self, x: Array, perms: Sequence[int]) -> Array:
         """Bring each run of dimensions to its place in turn, by a transpose of rank 4."""
@@ -130,7 +135,7 @@ class Movement(Casts):
                 x = self.reshape(x, (prod(size[:dim]), whole, -1))
                 x = self.narrow(x, 1, start[dim], size[dim])
             return self.reshape(x, size)
-        return self.carry(
+        return self.move_elements(
             "SLICE", [x], lambda t: self.builder.slice(t, start=tuple(start), size=tuple(size))
         )
 
@@ -176,7 +181,9 @@ class Movement(Casts):
             groups = [self.cat(parts[at : at + most], dim) for at in range(0, len(parts), most)]
             return self.cat(groups, dim)
         along = axis(dim, parts[0].ndim)
-        return self.carry("CONCAT", parts, lambda *ts: self.builder.concat(list(ts), axis=along))
+        return self.move_elements(
+            "CONCAT", parts, lambda *ts: self.builder.concat(list(ts), axis=along)
+        )
 
     def tile(self, x: Array, multiples: Sequence[int]) -> Array:
         """Repeat at run time, even a constant, so that a broadcast never becomes data."""
@@ -188,7 +195,9 @@ class Movement(Casts):
                 x = self.tile(self.reshape(x, (prod(shape[:dim]), -1)), (1, multiple))
                 shape[dim] *= multiple
             return self.reshape(x, shape)
-        return self.carry("TILE", [x], lambda t: self.builder.tile(t, multiples=tuple(multiples)))
+        return self.move_elements(
+            "TILE", [x], lambda t: self.builder.tile(t, multiples=tuple(multiples))
+        )
 
     def expand(self, x: Array, shape: Sequence[int]) -> Array:
         if not isinstance(x, Value):
@@ -224,19 +233,21 @@ class Movement(Casts):
         if not x.shape or x.shape[dim] == 1:
             return x
         along = axis(dim, x.ndim)
-        return self.carry("REVERSE", [x], lambda t: self.builder.reverse(t, axis=along))
+        return self.move_elements("REVERSE", [x], lambda t: self.builder.reverse(t, axis=along))
 
     def gather(self, values: Array, indices: Array) -> Array:
         """TOSA's GATHER: [N, K, C] values at [N, W] indices, all in range, give [N, W, C]."""
         if not isinstance(values, Value) and not isinstance(indices, Value):
             return values.take_along_dim(indices.long().unsqueeze(-1), 1)
         at = self._indices_for(values, indices)
-        return self.carry("GATHER", [values], lambda t: self.builder.gather(t, at))
+        return self.move_elements("GATHER", [values], lambda t: self.builder.gather(t, at))
 
     def scatter(self, values: Array, indices: Array, updates: Array) -> Array:
         """TOSA's SCATTER: [N, W, C] updates go to distinct [N, W] indices of [N, K, C] values."""
         at = self._indices_for(values, indices)
-        return self.carry("SCATTER", [values, updates], lambda t, u: self.builder.scatter(t, at, u))
+        return self.move_elements(
+            "SCATTER", [values, updates], lambda t, u: self.builder.scatter(t, at, u)
+        )
 
     def _indices_for(self, values: Array, indices: Array) -> Tensor:
         narrow = self.storage(values.dtype) != DType.INT64
@@ -247,7 +258,7 @@ class Movement(Casts):
         """Declare that `x` is small, as valid indices into fewer than 2**24 items are."""
         if not isinstance(x, Value) or x.dtype.is_floating_point:
             return x
-        return Value(x.tensor, x.dtype, x.shape, True, x.carriers)
+        return Value(x.tensor, x.dtype, x.shape, True, x.fp32_parts)
 
 
 def _pairs(flat: Sequence[int]) -> list[tuple[int, int]]:

@@ -51,7 +51,7 @@ class Reductions(Floats):
         small = prod(mask.shape[dim] for dim in axes(dims, mask.ndim)) < EXACT_IN_FP32
         if small and isinstance(mask, Value) and not self.supports("REDUCE_SUM", input=DType.INT32):
             total = self.sum(self.cast(mask, torch.float32), dims, keepdim)
-            counted = self.from_carriers((self.tensor(total),), torch.int32)
+            counted = self.from_fp32_parts((self.tensor(total),), torch.int32)
             return self.reshape(counted, total.shape)
         total = self.sum(self.cast(mask, torch.int32), dims, keepdim)
         return self.as_index(total) if small else total
@@ -107,8 +107,8 @@ class Reductions(Floats):
         if x.dtype.itemsize < 4:
             return self._reduce_axis(op, self.cast(x, torch.int32), dim)
         if op in _ON_BOOLS and self.is_small(x) and self.supports(op, input=DType.FP32):
-            (tensor,) = self.graph.emit(op, {"input": self.to_carriers(x, False)[0], "axis": dim})
-            return self.from_carriers((tensor,), x.dtype)
+            (tensor,) = self.graph.emit(op, {"input": self.to_fp32_parts(x, False)[0], "axis": dim})
+            return self.from_fp32_parts((tensor,), x.dtype)
         return self._reduce_by_halving(_COMBINERS[op], x, dim)
 
     def _reduce_by_halving(self, op: str, x: Array, dim: int) -> Array:

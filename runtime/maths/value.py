@@ -27,8 +27,8 @@ class Value:
     """PyTorch's shape. The tensor's is (1,) for rank 0 where the target cannot reshape that."""
     small: bool = False
     """These integers are known to lie within 2**24 of zero, so fp32 holds them exactly."""
-    carriers: tuple[Tensor, ...] = ()
-    """The same integers in fp32 (whole, or as high and low halves), if a detour made them."""
+    fp32_parts: tuple[Tensor, ...] = ()
+    """The same integers in fp32 (whole, or as high and low halves), if a fallback made them."""
     refine: Callable[[], Array] | None = None
     """Computes these floats correctly rounded, for an operator that the last place would sway."""
 

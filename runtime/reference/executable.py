@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from tosagen.core.dtypes import NUMPY_TYPES
-from tosagen.core.graph import Array, Tensor
+from tosagen.core.graph import NDArray, Tensor
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
 
@@ -29,8 +29,8 @@ _MOST_LINES = 6
 
 
 def execute(
-    flatbuffer: bytes, inputs: Sequence[tuple[Tensor, Array]], outputs: Sequence[Tensor]
-) -> list[Array]:
+    flatbuffer: bytes, inputs: Sequence[tuple[Tensor, NDArray]], outputs: Sequence[Tensor]
+) -> list[NDArray]:
     """Run a 1.x file, given its input tensors with their values, and its output tensors."""
     try:
         with tempfile.TemporaryDirectory(prefix="tosagen-") as name:
@@ -46,7 +46,7 @@ def execute(
 
 def folder_contents(
     flatbuffer: bytes,
-    inputs: Sequence[tuple[Tensor, Array]],
+    inputs: Sequence[tuple[Tensor, NDArray]],
     outputs: Sequence[Tensor],
     variables: Sequence[str] = (),
 ) -> dict[str, bytes]:
@@ -98,13 +98,13 @@ def _explain(status: int, log: str) -> str:
     return f"the reference model {heading}: " + "\n  ".join(reasons[:_MOST_LINES] or [str(ending)])
 
 
-def _npy(tensor: Tensor, array: Array) -> bytes:
+def _npy(tensor: Tensor, array: NDArray) -> bytes:
     array, content = np.asarray(array, order="C"), io.BytesIO()
     np.save(content, array.view(np.uint8) if tensor.dtype == DType.FP8E5M2 else array)
     return content.getvalue()
 
 
-def _load(path: Path, tensor: Tensor) -> Array:
+def _load(path: Path, tensor: Tensor) -> NDArray:
     """Read a version 1 .npy file. Its header names only the width of the narrow float types."""
     raw = path.read_bytes()
     start = 10 + int.from_bytes(raw[8:10], "little")

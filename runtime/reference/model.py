@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tosagen.conversion.graphs import convert_graph
 from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
-from tosagen.core.graph import Array, Tensor
+from tosagen.core.graph import NDArray, Tensor
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.reference.executable import execute
 from tosagen.reference.variables import expose_variables
@@ -19,8 +20,6 @@ _OLDEST_RUNNABLE = (1, 0)
 
 def runnable(flatbuffer: bytes) -> bytes:
     """The file itself if tosa-tools reads its version, and else its conversion to one."""
-    from tosagen.conversion.graphs import convert_graph
-
     graph = read(flatbuffer)
     if not load_schema(graph.spec.wire).legacy:
         return flatbuffer
@@ -56,7 +55,7 @@ class ReferenceModel:
             for v in self._variables
         ]
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[NDArray]) -> list[NDArray]:
         """Give the outputs for `inputs`, which have exactly the file's shapes and types."""
         if len(inputs) != len(self._inputs):
             raise TosagenError(f"expected {len(self._inputs)} inputs, got {len(inputs)}")

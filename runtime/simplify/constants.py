@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tosagen.core.graph import Array, Tensor, TosaGraph
+from tosagen.core.graph import NDArray, Tensor, TosaGraph
 from tosagen.simplify.editing import emit_for, replace_inputs
 
 LARGE = 4096
@@ -22,7 +22,7 @@ class ConstantPool:
         self._shared: dict[Tensor, Tensor] = {}
         self._contents: dict[Tensor, Hashable] = {}
         self._by_content: dict[Hashable, Tensor] = {}
-        self._by_sample: dict[Hashable, Array] = {}
+        self._by_sample: dict[Hashable, NDArray] = {}
         self._digests: dict[Hashable, bytes] = {}
 
     def share(self, tensor: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class ConstantPool:
             self._contents[tensor] = (tensor.dtype, self._identify(tensor.data))
         return self._contents[tensor]
 
-    def _identify(self, data: Array) -> Hashable:
+    def _identify(self, data: NDArray) -> Hashable:
         if data.size < LARGE:
             return data.tobytes()
         # The odd step keeps the sample from following one column.
@@ -52,14 +52,14 @@ class ConstantPool:
             return sample
         return self._digest(data)
 
-    def _digest(self, data: Array) -> bytes:
+    def _digest(self, data: NDArray) -> bytes:
         key = _memory(data)
         if key not in self._digests:
             self._digests[key] = sha256(np.ascontiguousarray(data).view(np.uint8).data).digest()
         return self._digests[key]
 
 
-def _memory(data: Array) -> tuple[Any, ...]:
+def _memory(data: NDArray) -> tuple[Any, ...]:
     """Name the bytes that an array reads, in its order. The pool keeps them from being reused."""
     address = data.__array_interface__["data"][0]
     return (

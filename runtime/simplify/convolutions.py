@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tosagen.core.graph import Array, Operator, Tensor, TosaGraph
+from tosagen.core.graph import NDArray, Operator, Tensor, TosaGraph
 from tosagen.generated.enums import DType
 from tosagen.simplify.editing import known_values
 
@@ -34,7 +34,7 @@ def with_padding(pad: Operator, convolution: Operator) -> dict[str, Any] | None:
 
 
 def with_channel_constants(
-    graph: TosaGraph, result: Tensor, op: str, values: Array, uses: Counter[Tensor]
+    graph: TosaGraph, result: Tensor, op: str, values: NDArray, uses: Counter[Tensor]
 ) -> dict[str, Any] | None:
     """Take over the ADD, SUB or MUL of `result` by a value for each channel, as in a batch norm."""
     convolution = result.producer
@@ -63,8 +63,8 @@ def with_channel_constants(
     return {**convolution.arguments, **constants}
 
 
-def _scaled(weight: Array, factors: Array, op: str) -> Array:
+def _scaled(weight: NDArray, factors: NDArray, op: str) -> NDArray:
     """Scale each output channel. The same pass puts a permuted view in the order of the file."""
     shape = weight.shape[-2:] if op == "DEPTHWISE_CONV2D" else (-1, *[1] * (weight.ndim - 1))
-    scaled: Array = np.multiply(weight, factors.reshape(shape), order="C")
+    scaled: NDArray = np.multiply(weight, factors.reshape(shape), order="C")
     return scaled.astype(weight.dtype, copy=False)

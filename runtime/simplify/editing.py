@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tosagen.core.graph import Array, Operator, Tensor, TosaGraph
+from tosagen.core.graph import NDArray, Operator, Tensor, TosaGraph
 from tosagen.generated.enums import DType
 
 
-def known_values(argument: Any) -> Array | None:
+def known_values(argument: Any) -> NDArray | None:
     """Give an argument's values, flat, or None if they are computed at run time."""
     data = argument.data if isinstance(argument, Tensor) else np.asarray(argument)
     return None if data is None else data.reshape(-1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tosagen.core.graph import Array, Operator, Tensor, TosaGraph
+from tosagen.core.graph import NDArray, Operator, Tensor, TosaGraph
 from tosagen.generated.enums import DType
 from tosagen.simplify.constants import ConstantPool
 from tosagen.simplify.convolutions import with_channel_constants, with_padding
@@ -95,7 +95,7 @@ def _one_table(first: Operator, second: Operator) -> dict[str, Any] | None:
     return {"input1": first.inputs[0], "table": outer[inner.astype(np.intp) + 128].astype(np.int8)}
 
 
-def _as_table(operator: Operator) -> Array | None:
+def _as_table(operator: Operator) -> NDArray | None:
     if operator.op == "CLAMP":
         return np.arange(-128, 128).clip(*clamp_bounds(operator))
     return known_values(operator.arguments["table"]) if operator.op == "TABLE" else None

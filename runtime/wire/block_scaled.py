@@ -3,9 +3,9 @@
 import numpy as np
 
 from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
-from tosagen.core.graph import Array, Tensor
+from tosagen.core.graph import NDArray, Tensor
 from tosagen.errors import TosagenError
-from tosagen.wire.packing import unpack
+from tosagen.wire.constant_bytes import unpack
 from tosagen.wire.schema import Schema
 from tosagen.wire.tables import CorruptFileError, Table
 
@@ -20,7 +20,7 @@ def type_name(table: Table) -> str:
 
 def join(
     tensor: Tensor, values: bytes | memoryview, scales: bytes | memoryview, schema: Schema
-) -> Array:
+) -> NDArray:
     """Decode a constant, giving each value its block's scale."""
     name, shape = tensor.name, tensor.shape
     block, scale_type, value_type = BLOCK_SCALED[tensor.dtype]
@@ -36,7 +36,7 @@ def join(
     return data
 
 
-def split(tensor: Tensor, data: Array) -> tuple[Array, Array]:
+def split(tensor: Tensor, data: NDArray) -> tuple[NDArray, NDArray]:
     """Give a constant's values, and one scale for each block."""
     scales = data["scale"].reshape(-1, BLOCK_SCALED[tensor.dtype].block)
     bits = scales.view(f"u{scales.itemsize}")

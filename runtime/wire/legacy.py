@@ -12,7 +12,7 @@ from tosagen.core.graph import Tensor
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import UnsupportedError
 from tosagen.wire.blocks import Block, Step
-from tosagen.wire.packing import pack
+from tosagen.wire.constant_bytes import pack
 from tosagen.wire.schema import BYTE_VECTORS, SCALARS, Field, Schema
 from tosagen.wire.weights import is_weight
 

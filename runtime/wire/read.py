@@ -4,14 +4,14 @@ from math import prod
 from typing import Any
 
 from tosagen.core.dtypes import BLOCK_SCALED
-from tosagen.core.graph import Array, Operator, Tensor, TosaGraph
+from tosagen.core.graph import NDArray, Operator, Tensor, TosaGraph
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.wire import block_scaled
 from tosagen.wire.blocks import ENTRY
+from tosagen.wire.constant_bytes import unpack
 from tosagen.wire.header import open_file
 from tosagen.wire.ordering import sort_operators
-from tosagen.wire.packing import unpack
 from tosagen.wire.schema import load_schema
 from tosagen.wire.tables import CorruptFileError, Table
 
@@ -93,7 +93,7 @@ class _Reader:
         data: bytes | memoryview = tensor[f"{prefix}data"]
         return data
 
-    def _values(self, tensor: Tensor, raw: bytes | memoryview, table: Table) -> Array:
+    def _values(self, tensor: Tensor, raw: bytes | memoryview, table: Table) -> NDArray:
         schema = self._buffer.schema
         if tensor.dtype in BLOCK_SCALED:
             return block_scaled.join(tensor, raw, self._data(table, "scale_"), schema)

@@ -12,11 +12,11 @@ import struct
 import numpy as np
 
 from tosagen.core.dtypes import BLOCK_SCALED
-from tosagen.core.graph import Array, Tensor
+from tosagen.core.graph import NDArray, Tensor
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.wire.blocks import Block
-from tosagen.wire.packing import pack, packed_size
+from tosagen.wire.constant_bytes import pack, packed_size
 from tosagen.wire.schema import Schema
 from tosagen.wire.tables import Buffer
 
@@ -95,7 +95,7 @@ def _ask_for_huge_pages(view: memoryview) -> None:
         ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
-def _copy(source: Array, target: Array) -> None:
+def _copy(source: NDArray, target: NDArray) -> None:
     """Copy into a contiguous array. A transposed source goes in strips that fit the cache."""
     unsigned = f"u{source.itemsize}"
     source, target = source.view(unsigned).squeeze(), target.view(unsigned).squeeze()

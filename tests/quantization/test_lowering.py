@@ -9,7 +9,7 @@ from torch import nn, randn
 import tosagen
 from tests.quantization.helpers import INT, INT16, Q, fake_quantize, lower, quantize, sqnr
 from tests.support.judge import INTEGER_SPECS, export
-from tosagen.quantization.integer.rescale import encode
+from tosagen.integer.fixed_point.rescale import encode
 
 q = fake_quantize
 RAMP = torch.linspace(-8, 8, 999)

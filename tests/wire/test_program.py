@@ -8,10 +8,10 @@ import torch
 from tests.wire import graphs
 from tests.wire.graphs import run, start
 from tosagen import DType, TosagenError, convert
+from tosagen.aten.dtypes import TOSA_TYPES
 from tosagen.core.dtypes import NUMPY_TYPES
 from tosagen.core.graph import Operator
 from tosagen.generated.builder import Builder
-from tosagen.maths.types import TOSA_TYPES
 from tosagen.program import Port, Program
 from tosagen.reference.executable import execute
 from tosagen.wire.write import write

@@ -9,7 +9,7 @@ from tests.wire.graphs import FLOAT_SPECS, affine, decode, entry, run, start
 from tosagen import DType, TosagenError
 from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import Operator
-from tosagen.wire.packing import pack, unpack
+from tosagen.wire.constant_bytes import pack, unpack
 from tosagen.wire.schema import load_schema
 from tosagen.wire.write import write
 

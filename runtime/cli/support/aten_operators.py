@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from difflib import get_close_matches
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -12,15 +11,15 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 import tosagen
+from tosagen.aten.analysis import QUANTIZE_NAMESPACE
+from tosagen.aten.decomposition import decomposition_of
+from tosagen.aten.signatures import functional_twin, signature
 from tosagen.core.specification import TosaSpecification
 from tosagen.core.visitor import NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError
-from tosagen.frontend.analysis import QUANTIZE_NAMESPACE
-from tosagen.frontend.decomposition import decomposition_of
-from tosagen.frontend.folding import is_filler
-from tosagen.frontend.report import LoweringError
-from tosagen.frontend.signatures import functional_twin, signature
-from tosagen.quantization.lowering import has_recipe
+from tosagen.integer.dispatch import has_integer_lowering
+from tosagen.walk.folding import is_filler
+from tosagen.walk.report import LoweringError
 
 _TRIAL_SHAPES = ((2, 2, 4, 4), (4, 4), (4,))
 _TRIAL_TYPES = (torch.float32, torch.int32, torch.bool)
@@ -56,7 +55,7 @@ def as_text(facts: dict[str, Any]) -> str:
 def _overloads(name: str, visitors: dict[str, NodeVisitor]) -> list[OpOverload[..., Any]]:
     namespace, base, *chosen = name.split(".")
     if namespace == QUANTIZE_NAMESPACE:
-        import_module("torch.ao.quantization.fx._decomposed")
+        from torch.ao.quantization.fx import _decomposed  # noqa: F401
     packet = getattr(getattr(torch.ops, namespace, None), base, None)
     targets = [getattr(packet, each) for each in getattr(packet, "overloads", list)()]
     if chosen:
@@ -77,18 +76,18 @@ def _writes_out(target: OpOverload[..., Any]) -> bool:
 
 
 def _route(target: OpOverload[..., Any], visitors: dict[str, NodeVisitor]) -> str | None:
-    own = signature(target)
-    visitor = visitors.get(own.name)
+    schema = signature(target)
+    visitor = visitors.get(schema.name)
     if isinstance(visitor, OperatorVisitor):
         return f"bound to {visitor.definition.name}, in {type(visitor).__module__}"
     if visitor:
         return f"lowered by {type(visitor).__module__}.{type(visitor).__name__}"
-    if own.namespace == QUANTIZE_NAMESPACE and has_recipe(target):
+    if schema.namespace == QUANTIZE_NAMESPACE and has_integer_lowering(target):
         return "part of a Q/DQ graph"
     if twin := functional_twin(target):
         return _route(twin, visitors)
-    if is_filler(own) or not (
-        own.random or any("Tensor" in str(a.type) for a in target._schema.arguments)
+    if is_filler(schema) or not (
+        schema.random or any("Tensor" in str(a.type) for a in target._schema.arguments)
     ):
         return "evaluated to a constant"
     return "expanded by PyTorch's decomposition" if decomposition_of(target) else None
@@ -128,7 +127,7 @@ def _export_call(
     noise = (torch.rand(shape, generator=generator) + 1 for _ in range(kinds.count("Tensor")))
     inputs = tuple(values.to(dtype) for values in noise)
 
-    class Call(torch.nn.Module):
+    class Trial(torch.nn.Module):
         def forward(self, *tensors: torch.Tensor) -> Any:
             given = iter(tensors)
             return target(
@@ -137,7 +136,7 @@ def _export_call(
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            Call()(*inputs)
-            return torch.export.export(Call(), inputs) if inputs else None
+            Trial()(*inputs)
+            return torch.export.export(Trial(), inputs) if inputs else None
     except Exception:  # PyTorch refuses made-up arguments with every kind of error.
         return None

@@ -7,11 +7,11 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
+from tosagen.aten.dtypes import to_numpy
 from tosagen.cli.support.samples import Sample
 from tosagen.errors import TosagenError
-from tosagen.maths.types import to_numpy
-from tosagen.ports import encode
 from tosagen.program import Program
+from tosagen.program.ports import encode
 from tosagen.reference.executable import folder_contents
 from tosagen.reference.model import runnable
 from tosagen.wire.read import read

@@ -7,7 +7,7 @@ import re
 from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
+from importlib import import_module  # noqa: TID251 (the file names transformers' modules)
 from typing import Any
 
 from torch.utils import _pytree as pytree
@@ -23,7 +23,8 @@ def define_containers(graphs: str) -> None:
         name = node["context"] if node["type"] == _NAMED_TUPLE else node["type"]
         if name.startswith("transformers."):
             # transformers imports torchao, which is noisy unless it is loaded this way first.
-            import_module("tosagen.quantization.annotation.pt2e")
+            import tosagen.quantizer.pt2e  # noqa: F401
+
             with suppress(ImportError):
                 import_module(name.rpartition(".")[0])
         if name in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from torch.export import ExportedProgram
 
 import tosagen
+from tosagen.aten.analysis import is_quantized
+from tosagen.aten.operands import is_dynamic
+from tosagen.aten.stored import user_inputs
 from tosagen.cli.support.by_products import mlir_text, reference_test
 from tosagen.cli.support.model_file import load_program
 from tosagen.cli.support.samples import Sample, as_call, example_sample, load_calibration
@@ -17,9 +20,6 @@ from tosagen.cli.support.verification import verify
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.files import write_file
-from tosagen.frontend.analysis import is_quantized
-from tosagen.frontend.operands import is_dynamic
-from tosagen.frontend.stored import user_inputs
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 import warnings
 import zipfile
-from importlib import import_module
 from typing import BinaryIO
 
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 
+from tosagen.api.torch_ops import define_torch_ops
 from tosagen.cli.support.containers import define_containers
 from tosagen.errors import TosagenError
-from tosagen.frontend.torch_ops import define_torch_ops
 
 _HOW_TO_SAVE = "save one with torch.export.save(torch.export.export(model, inputs), path)"
 
@@ -62,7 +61,7 @@ def _graph_text(file: BinaryIO) -> str:
 def _prepare_for(graphs: str) -> None:
     """Define the operators and the container types that the program refers to."""
     if "torch.ops.quantized_decomposed." in graphs:
-        import_module("torch.ao.quantization.fx._decomposed")
+        from torch.ao.quantization.fx import _decomposed  # noqa: F401
     if "torch.ops.tosa." in graphs:
         define_torch_ops()
     define_containers(graphs)

@@ -10,9 +10,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from tosagen.core.graph import Array
+from tosagen.aten.stored import user_inputs
+from tosagen.core.graph import NDArray
 from tosagen.errors import TosagenError
-from tosagen.frontend.stored import user_inputs
 
 Sample = tuple[torch.Tensor, ...]
 """The tensors of one call, in the order of the input ports."""
@@ -58,7 +58,7 @@ def _tensor_inputs(exported: ExportedProgram) -> dict[str, torch.Tensor]:
     return {name: value for name, value in user_inputs(exported).items() if torch.is_tensor(value)}
 
 
-def _read_arrays(path: str) -> dict[str, Array]:
+def _read_arrays(path: str) -> dict[str, NDArray]:
     try:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -73,7 +73,7 @@ def _read_arrays(path: str) -> dict[str, Array]:
         raise TosagenError("it is not a whole .npy or .npz file of numbers") from None
 
 
-def _match(arrays: dict[str, Array], names: Sequence[str]) -> dict[str, Array]:
+def _match(arrays: dict[str, NDArray], names: Sequence[str]) -> dict[str, NDArray]:
     if arrays.keys() >= set(names):
         return arrays
     unnamed = [f"arr_{index}" for index in range(len(names))]
@@ -85,7 +85,7 @@ def _match(arrays: dict[str, Array], names: Sequence[str]) -> dict[str, Array]:
     )
 
 
-def _calls(name: str, array: Array, example: torch.Tensor) -> list[torch.Tensor]:
+def _calls(name: str, array: NDArray, example: torch.Tensor) -> list[torch.Tensor]:
     """Split samples into calls. Each is a whole input, or one item of the input's batch."""
     shape = tuple(example.shape)
     whole = array.ndim > 0 and array.shape[1:] == shape

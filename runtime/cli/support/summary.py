@@ -7,8 +7,8 @@ from math import isfinite
 from typing import Any
 
 from tosagen.cli.support.verification import OutputError
-from tosagen.ports import Port
 from tosagen.program import Program
+from tosagen.program.ports import Port
 
 
 @dataclass(frozen=True)

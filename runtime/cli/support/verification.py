@@ -8,9 +8,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
+from tosagen.api.layer_errors import difference
 from tosagen.cli.support.samples import Sample, as_call
 from tosagen.errors import TosagenError
-from tosagen.frontend.layer_errors import difference
 from tosagen.program import Program
 
 _FLOAT_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}

@@ -16,6 +16,6 @@ from tosagen.core.rules import (  # noqa: F401 (importing a family registers its
     shapes,
     variables,
 )
-from tosagen.core.rules.base import RULES, Call
+from tosagen.core.rules.base import RULES, OperatorUse
 
-__all__ = ["RULES", "Call"]
+__all__ = ["RULES", "OperatorUse"]

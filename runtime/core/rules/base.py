@@ -11,7 +11,7 @@ from tosagen.errors import TosagenError
 
 
 @dataclass(slots=True)
-class Call:
+class OperatorUse:
     """One use of an operator, after the ranks of its inputs and its type row were checked."""
 
     op: str
@@ -29,7 +29,7 @@ class Call:
         return TosagenError(f"{self.op}: {reason}")
 
 
-Rule = Callable[[Call], Sequence[Shape] | None]
+Rule = Callable[[OperatorUse], Sequence[Shape] | None]
 """Raises `call.error(...)`, or gives each output's shape.
 
 None leaves the shapes to the specification's argument table or, failing that, to the caller."""

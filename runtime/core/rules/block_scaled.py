@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tosagen.core.graph import Shape, Tensor
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.convolution import convolve
 from tosagen.core.rules.gather import gathered
 from tosagen.core.rules.layout import reshaped
@@ -11,11 +11,11 @@ from tosagen.core.rules.matmul import check_batches
 from tosagen.core.rules.operands import at_least, check_blocks
 
 
-def _block_size(call: Call) -> int:
+def _block_size(call: OperatorUse) -> int:
     return int(call.arguments["block_size"].removeprefix("BLOCK_SIZE_"))
 
 
-def _scale_shape(call: Call, name: str, shape: Shape) -> Shape:
+def _scale_shape(call: OperatorUse, name: str, shape: Shape) -> Shape:
     """Give the shape of the scales of values of this shape."""
     block = _block_size(call)
     if block == 1:
@@ -24,7 +24,7 @@ def _scale_shape(call: Call, name: str, shape: Shape) -> Shape:
     return (*shape[:-1], shape[-1] // block)
 
 
-def _check_scales(call: Call, name: str, values: Tensor, scales: Tensor) -> None:
+def _check_scales(call: OperatorUse, name: str, values: Tensor, scales: Tensor) -> None:
     expected = _scale_shape(call, name, values.shape)
     if scales.shape != expected:
         raise call.error(
@@ -32,13 +32,13 @@ def _check_scales(call: Call, name: str, values: Tensor, scales: Tensor) -> None
         )
 
 
-def _pair(call: Call, prefix: str) -> Shape:
+def _pair(call: OperatorUse, prefix: str) -> Shape:
     values: Tensor = call.arguments[f"{prefix}_data"]
     _check_scales(call, f"{prefix}_data", values, call.arguments[f"{prefix}_scale"])
     return values.shape
 
 
-def _listed(call: Call, name: str) -> Shape:
+def _listed(call: OperatorUse, name: str) -> Shape:
     """Check a list that holds values and perhaps their scales, and give the values' shape."""
     tensors: Sequence[Tensor] = call.arguments[name]
     if len(tensors) not in (1, 2):
@@ -52,41 +52,41 @@ def _listed(call: Call, name: str) -> Shape:
     return tensors[0].shape
 
 
-def _listed_output(call: Call, shape: Shape | None) -> list[Shape] | None:
+def _listed_output(call: OperatorUse, shape: Shape | None) -> list[Shape] | None:
     if shape is None:
         return None
     return [shape, _scale_shape(call, "output", shape)] if len(call.outputs) == 2 else [shape]
 
 
 @rule("CAST_FROM_BLOCK_SCALED")
-def cast_from(call: Call) -> list[Shape]:
+def cast_from(call: OperatorUse) -> list[Shape]:
     return [_pair(call, "input")]
 
 
 @rule("CAST_TO_BLOCK_SCALED")
-def cast_to(call: Call) -> list[Shape]:
+def cast_to(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input_data"].shape
     return [shape, _scale_shape(call, "input_data", shape)]
 
 
 @rule("CONV2D_BLOCK_SCALED")
-def convolution(call: Call) -> list[Shape] | None:
+def convolution(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _pair(call, "input"), _pair(call, "weight")
     return convolve(call, shape, weight[1:3], weight[0])
 
 
 @rule("MATMUL_T_BLOCK_SCALED")
-def matmul(call: Call) -> None:
+def matmul(call: OperatorUse) -> None:
     check_batches(call, _pair(call, "A")[0], _pair(call, "B")[0])
 
 
 @rule("RESHAPE_BLOCK_SCALED")
-def reshape(call: Call) -> list[Shape] | None:
+def reshape(call: OperatorUse) -> list[Shape] | None:
     return _listed_output(call, reshaped(call, _listed(call, "input"), "new_value_shape"))
 
 
 @rule("ROW_GATHER_BLOCK_SCALED")
-def row_gather(call: Call) -> list[Shape] | None:
+def row_gather(call: OperatorUse) -> list[Shape] | None:
     shape, row_count = _listed(call, "values"), at_least(call, "row_count", 1, 1)
     if len(shape) != 3:
         raise call.error(f"values has shape {list(shape)}, and needs rank 3")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from tosagen.core.graph import Shape, Tensor
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 
 
 def _describe(tensors: Sequence[Tensor]) -> str:
@@ -12,30 +12,30 @@ def _describe(tensors: Sequence[Tensor]) -> str:
 
 
 def _check_match(
-    call: Call, name: str, tensors: Sequence[Tensor], other: str, expected: Sequence[Tensor]
+    call: OperatorUse, name: str, tensors: Sequence[Tensor], other: str, expected: Sequence[Tensor]
 ) -> None:
     if [(t.shape, t.dtype) for t in tensors] != [(t.shape, t.dtype) for t in expected]:
         raise call.error(f"{name} {_describe(tensors)} must match {other} {_describe(expected)}")
 
 
-def _check_subgraph(call: Call, name: str, outputs: Sequence[Tensor] | None) -> None:
+def _check_subgraph(call: OperatorUse, name: str, outputs: Sequence[Tensor] | None) -> None:
     graph, inputs = call.arguments[name], call.arguments["input_list"]
     _check_match(call, f"the inputs of {name}", graph.inputs, "input_list", inputs)
     if outputs is not None:
         _check_match(call, f"the outputs of {name}", graph.outputs, "output_list", outputs)
 
 
-def _check_condition(call: Call, name: str, tensors: Sequence[Tensor]) -> None:
+def _check_condition(call: OperatorUse, name: str, tensors: Sequence[Tensor]) -> None:
     if [(prod(tensor.shape), tensor.dtype) for tensor in tensors] != [(1, "BOOL")]:
         raise call.error(f"{name} must be one BOOL value, not {_describe(tensors)}")
 
 
-def _outputs(call: Call) -> list[Tensor]:
+def _outputs(call: OperatorUse) -> list[Tensor]:
     return [tensor for tensor in call.outputs if tensor is not None]
 
 
 @rule("COND_IF")
-def conditional(call: Call) -> list[Shape]:
+def conditional(call: OperatorUse) -> list[Shape]:
     outputs = _outputs(call)
     _check_condition(call, "condition", [call.arguments["condition"]])
     _check_subgraph(call, "then_graph", outputs)
@@ -44,7 +44,7 @@ def conditional(call: Call) -> list[Shape]:
 
 
 @rule("WHILE_LOOP")
-def loop(call: Call) -> list[Shape]:
+def loop(call: OperatorUse) -> list[Shape]:
     outputs = _outputs(call)
     _check_match(call, "output_list", outputs, "input_list", call.arguments["input_list"])
     _check_subgraph(call, "cond_graph", None)

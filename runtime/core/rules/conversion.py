@@ -1,14 +1,14 @@
 """Operators that change a tensor's type."""
 
 from tosagen.core.graph import Shape, Tensor
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import block_length, check_blocks, integers, shape_of
 
 _UNSIGNED_MIDPOINT = 32768
 
 
 @rule("CAST")
-def cast(call: Call) -> list[Shape]:
+def cast(call: OperatorUse) -> list[Shape]:
     shape, source = shape_of(call, "input"), call.arguments["input"].dtype
     check_blocks(call, "the output", shape, block_length(call.types["out_t"]))
     if call.arguments.get("input_unsigned") and not source.startswith("INT"):
@@ -17,7 +17,7 @@ def cast(call: Call) -> list[Shape]:
 
 
 @rule("RESCALE")
-def rescale(call: Call) -> list[Shape]:
+def rescale(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
     source, result = call.types["in_t"], call.types["out_t"]
     _check_signs(call, source, result)
@@ -37,7 +37,7 @@ def rescale(call: Call) -> list[Shape]:
     return [shape]
 
 
-def _check_signs(call: Call, source: str, result: str) -> None:
+def _check_signs(call: OperatorUse, source: str, result: str) -> None:
     unsigned = [name for name in ("input_unsigned", "output_unsigned") if call.arguments.get(name)]
     if len(unsigned) == 2:
         raise call.error("the input and the output cannot both be unsigned")
@@ -45,7 +45,7 @@ def _check_signs(call: Call, source: str, result: str) -> None:
         raise call.error(f"{unsigned[0]} is for 8 and 16 bits, not for {source} to {result}")
 
 
-def _check_zero_point(call: Call, side: str, dtype: str) -> None:
+def _check_zero_point(call: OperatorUse, side: str, dtype: str) -> None:
     values = integers(call, f"{side}_zp", 1)
     if values is None or values[0] == 0 or dtype.endswith("INT8"):
         return
@@ -58,7 +58,7 @@ def _check_zero_point(call: Call, side: str, dtype: str) -> None:
         )
 
 
-def _check_scales(call: Call, channels: int) -> None:
+def _check_scales(call: OperatorUse, channels: int) -> None:
     scale32, multiplier = call.arguments["scale32"], call.arguments["multiplier"]
     bits = 32 if scale32 else 16
     if isinstance(multiplier, Tensor) and multiplier.dtype != f"INT{bits}":

@@ -1,12 +1,12 @@
 """Convolutions, and the fully connected layer that shares their operands."""
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import at_least, check_zero_point, integers, shape_of
 from tosagen.core.rules.windows import slide
 
 
-def convolve(call: Call, shape: Shape, kernel: Shape, channels: int) -> list[Shape] | None:
+def convolve(call: OperatorUse, shape: Shape, kernel: Shape, channels: int) -> list[Shape] | None:
     """Give the output's shape, for an input laid out as batch, spatial axes, channels."""
     _check_bias(call, channels)
     count = len(kernel)
@@ -18,33 +18,33 @@ def convolve(call: Call, shape: Shape, kernel: Shape, channels: int) -> list[Sha
     return [(shape[0], *slide(call, shape[1:-1], window, pad, stride), channels)]
 
 
-def _operands(call: Call) -> tuple[Shape, Shape]:
+def _operands(call: OperatorUse) -> tuple[Shape, Shape]:
     """Check the zero points, and give the input's and the weight's shapes."""
     check_zero_point(call, "input_zp", call.arguments["input"].dtype)
     check_zero_point(call, "weight_zp", call.arguments["weight"].dtype)
     return shape_of(call, "input"), shape_of(call, "weight")
 
 
-def _check_bias(call: Call, channels: int) -> None:
+def _check_bias(call: OperatorUse, channels: int) -> None:
     (length,) = call.arguments["bias"].shape
     if length not in (1, channels):
         raise call.error(f"bias has {length} values, and needs 1 or {channels}")
 
 
 @rule("CONV2D", "CONV3D")
-def convolution(call: Call) -> list[Shape] | None:
+def convolution(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _operands(call)
     return convolve(call, shape, weight[1:-1], weight[0])
 
 
 @rule("DEPTHWISE_CONV2D")
-def depthwise(call: Call) -> list[Shape] | None:
+def depthwise(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _operands(call)
     return convolve(call, shape, weight[:2], weight[2] * weight[3])
 
 
 @rule("TRANSPOSE_CONV2D")
-def transposed(call: Call) -> list[Shape] | None:
+def transposed(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _operands(call)
     _check_bias(call, weight[0])
     pad, stride = integers(call, "out_pad", 4), at_least(call, "stride", 2, 1)
@@ -61,7 +61,7 @@ def transposed(call: Call) -> list[Shape] | None:
 
 
 @rule("FULLY_CONNECTED")
-def fully_connected(call: Call) -> list[Shape]:
+def fully_connected(call: OperatorUse) -> list[Shape]:
     shape, weight = _operands(call)
     # The specification lets the bias broadcast here, but Arm's reference model does not.
     (length,) = call.arguments["bias"].shape

@@ -5,7 +5,7 @@ from math import isnan
 import numpy as np
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import (
     block_length,
     check_blocks,
@@ -18,7 +18,7 @@ from tosagen.core.rules.operands import (
 )
 
 
-def broadcast(call: Call, first: Shape, second: Shape) -> Shape:
+def broadcast(call: OperatorUse, first: Shape, second: Shape) -> Shape:
     """TOSA broadcasts axes of length 1, and never adds axes."""
     if first == second:
         return first
@@ -34,17 +34,17 @@ def broadcast(call: Call, first: Shape, second: Shape) -> Shape:
 
 @rule("ADD", "SUB", "MAXIMUM", "MINIMUM", "EQUAL", "GREATER", "GREATER_EQUAL")
 @rule("BITWISE_AND", "BITWISE_OR", "BITWISE_XOR", "LOGICAL_AND", "LOGICAL_OR", "LOGICAL_XOR")
-def binary(call: Call) -> list[Shape]:
+def binary(call: OperatorUse) -> list[Shape]:
     return [broadcast(call, call.arguments["input1"].shape, call.arguments["input2"].shape)]
 
 
 @rule("SELECT")
-def select(call: Call) -> list[Shape]:
+def select(call: OperatorUse) -> list[Shape]:
     return [broadcast(call, binary(call)[0], call.arguments["input3"].shape)]
 
 
 @rule("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT")
-def shift(call: Call) -> list[Shape]:
+def shift(call: OperatorUse) -> list[Shape]:
     shapes = binary(call)
     bits = int(call.arguments["input1"].dtype.removeprefix("INT"))
     check_range(call, "input2", 0, bits - 1)
@@ -54,7 +54,7 @@ def shift(call: Call) -> list[Shape]:
 
 
 @rule("INTDIV")
-def divide(call: Call) -> list[Shape]:
+def divide(call: OperatorUse) -> list[Shape]:
     shapes = binary(call)
     divisor = call.arguments["input2"].data
     if divisor is not None and not divisor.all():
@@ -63,7 +63,7 @@ def divide(call: Call) -> list[Shape]:
 
 
 @rule("POW")
-def power(call: Call) -> list[Shape]:
+def power(call: OperatorUse) -> list[Shape]:
     shapes = binary(call)
     base, exponent = call.arguments["input1"].data, call.arguments["input2"].data
     for name, data in (("input1", base), ("input2", exponent)):
@@ -75,7 +75,7 @@ def power(call: Call) -> list[Shape]:
 
 
 @rule("MUL")
-def multiply(call: Call) -> list[Shape]:
+def multiply(call: OperatorUse) -> list[Shape]:
     if shifts := integers(call, "shift", 1):
         amount, dtype = shifts[0], call.arguments["input1"].dtype
         if amount and dtype != "INT32":
@@ -86,7 +86,7 @@ def multiply(call: Call) -> list[Shape]:
 
 
 @rule("NEGATE")
-def negate(call: Call) -> list[Shape]:
+def negate(call: OperatorUse) -> list[Shape]:
     tensor = call.arguments["input1"]
     check_zero_point(call, "input1_zp", tensor.dtype)
     check_zero_point(call, "output_zp", tensor.dtype)
@@ -94,7 +94,7 @@ def negate(call: Call) -> list[Shape]:
 
 
 @rule("CLAMP")
-def clamp(call: Call) -> list[Shape]:
+def clamp(call: OperatorUse) -> list[Shape]:
     bounds = [numbers(call.arguments[name]) for name in ("min_val", "max_val")]
     if any(bound is None or len(bound) != 1 for bound in bounds):
         raise call.error("min_val and max_val must each be one number")
@@ -107,12 +107,12 @@ def clamp(call: Call) -> list[Shape]:
 
 
 @rule("CONST")
-def constant(call: Call) -> None:
+def constant(call: OperatorUse) -> None:
     shape = declared_shape(call)
     if shape is not None:
         check_blocks(call, "the output", shape, block_length(call.types["out_t"]))
 
 
 @rule("IDENTITY")
-def identity(call: Call) -> list[Shape]:
+def identity(call: OperatorUse) -> list[Shape]:
     return [shape_of(call, "input1")]

@@ -1,10 +1,10 @@
 """Fourier transforms. The specification's argument tables give their shapes."""
 
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 
 
 @rule("FFT2D", "RFFT2D")
-def transform(call: Call) -> None:
+def transform(call: OperatorUse) -> None:
     _, height, width = call.arguments["input_real"].shape
     if height.bit_count() != 1 or width.bit_count() != 1:
         raise call.error(f"the height {height} and width {width} must be powers of two")

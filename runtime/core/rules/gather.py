@@ -3,11 +3,11 @@
 import numpy as np
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import at_least, check_range, shape_of
 
 
-def gathered(call: Call, values: Shape, row_count: int) -> Shape:
+def gathered(call: OperatorUse, values: Shape, row_count: int) -> Shape:
     """Give the shape of `row_count` rows of `values` for each index."""
     batch, width = call.arguments["indices"].shape
     if row_count > values[1]:
@@ -17,18 +17,18 @@ def gathered(call: Call, values: Shape, row_count: int) -> Shape:
 
 
 @rule("GATHER")
-def gather(call: Call) -> list[Shape]:
+def gather(call: OperatorUse) -> list[Shape]:
     return [gathered(call, call.arguments["values"].shape, 1)]
 
 
 @rule("ROW_GATHER")
-def row_gather(call: Call) -> list[Shape] | None:
+def row_gather(call: OperatorUse) -> list[Shape] | None:
     shape, row_count = shape_of(call, "values"), at_least(call, "row_count", 1, 1)
     return None if row_count is None else [gathered(call, shape, row_count[0])]
 
 
 @rule("SCATTER")
-def scatter(call: Call) -> list[Shape]:
+def scatter(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["values_in"].shape
     count = gathered(call, shape, 1)[1]
     if count > shape[1]:

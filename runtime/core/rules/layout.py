@@ -4,7 +4,7 @@ from math import prod
 from operator import mul
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import (
     at_least,
     axis_of,
@@ -16,7 +16,7 @@ from tosagen.core.rules.operands import (
 )
 
 
-def reshaped(call: Call, shape: Shape, name: str) -> Shape | None:
+def reshaped(call: OperatorUse, shape: Shape, name: str) -> Shape | None:
     """Read the new shape, which must hold as many values as `shape`."""
     result = at_least(call, name, None, 1)
     if result is None:
@@ -30,7 +30,7 @@ def reshaped(call: Call, shape: Shape, name: str) -> Shape | None:
 
 
 @rule("RESHAPE")
-def reshape(call: Call) -> list[Shape] | None:
+def reshape(call: OperatorUse) -> list[Shape] | None:
     result = reshaped(call, shape_of(call, "input1"), "shape")
     if result is None:
         return None
@@ -39,7 +39,7 @@ def reshape(call: Call) -> list[Shape] | None:
 
 
 @rule("CONCAT")
-def concatenate(call: Call) -> list[Shape]:
+def concatenate(call: OperatorUse) -> list[Shape]:
     tensors = call.arguments["input1"]
     if not tensors:
         raise call.error("it needs at least one input")
@@ -59,7 +59,7 @@ def concatenate(call: Call) -> list[Shape]:
 
 
 @rule("PAD")
-def pad(call: Call) -> list[Shape] | None:
+def pad(call: OperatorUse) -> list[Shape] | None:
     shape = call.arguments["input1"].shape
     padding = at_least(call, "padding", 2 * len(shape), 0)
     if padding is None:
@@ -68,14 +68,14 @@ def pad(call: Call) -> list[Shape] | None:
 
 
 @rule("REVERSE")
-def reverse(call: Call) -> list[Shape]:
+def reverse(call: OperatorUse) -> list[Shape]:
     shape = shape_of(call, "input1")
     axis_of(call, shape)
     return [shape]
 
 
 @rule("SLICE")
-def slice_tensor(call: Call) -> list[Shape] | None:
+def slice_tensor(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input1")
     start, size = at_least(call, "start", len(shape), 0), at_least(call, "size", len(shape), 1)
     if size is None:
@@ -94,7 +94,7 @@ def slice_tensor(call: Call) -> list[Shape] | None:
 
 
 @rule("TILE")
-def tile(call: Call) -> list[Shape] | None:
+def tile(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input1")
     multiples = at_least(call, "multiples", len(shape), 1)
     if multiples is None:
@@ -103,7 +103,7 @@ def tile(call: Call) -> list[Shape] | None:
 
 
 @rule("TRANSPOSE")
-def transpose(call: Call) -> list[Shape] | None:
+def transpose(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input1")
     perms = integers(call, "perms", len(shape))
     if perms is None:
@@ -115,7 +115,7 @@ def transpose(call: Call) -> list[Shape] | None:
     return [tuple([shape[axis] for axis in perms])]
 
 
-def _dynamic(call: Call, shape: Shape) -> list[Shape] | None:
+def _dynamic(call: OperatorUse, shape: Shape) -> list[Shape] | None:
     """Without the operand's values, all that is known of the output is its rank."""
     result = declared_shape(call)
     if result is not None and len(result) != len(shape):

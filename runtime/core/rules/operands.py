@@ -8,7 +8,7 @@ import numpy as np
 
 from tosagen.core.dtypes import BLOCK_SCALED
 from tosagen.core.graph import Shape, Tensor
-from tosagen.core.rules.base import Call
+from tosagen.core.rules.base import OperatorUse
 from tosagen.core.rules.shape_values import shape_value
 from tosagen.generated.enums import DType
 
@@ -27,7 +27,7 @@ def numbers(value: Any) -> Sequence[Any] | None:
     return flat
 
 
-def integers(call: Call, name: str, length: int | None = None) -> Shape | None:
+def integers(call: OperatorUse, name: str, length: int | None = None) -> Shape | None:
     """Read a list of whole numbers. Gives None for one that is known only at run time."""
     value = call.arguments[name]
     values = value if type(value) is tuple else numbers(value)
@@ -42,7 +42,7 @@ def integers(call: Call, name: str, length: int | None = None) -> Shape | None:
         raise call.error(f"{name} must hold only whole numbers, not {list(values)}") from None
 
 
-def at_least(call: Call, name: str, length: int | None, lowest: int) -> Shape | None:
+def at_least(call: OperatorUse, name: str, length: int | None, lowest: int) -> Shape | None:
     """Read a list of whole numbers, of which none is below `lowest`."""
     values = integers(call, name, length)
     if values and min(values) < lowest:
@@ -50,14 +50,14 @@ def at_least(call: Call, name: str, length: int | None, lowest: int) -> Shape | 
     return values
 
 
-def axis_of(call: Call, shape: Shape) -> int:
+def axis_of(call: OperatorUse, shape: Shape) -> int:
     axis: int = call.arguments["axis"]
     if not 0 <= axis < len(shape):
         raise call.error(f"axis is {axis}, and the input of shape {list(shape)} has no such axis")
     return axis
 
 
-def check_zero_point(call: Call, name: str, dtype: str) -> None:
+def check_zero_point(call: OperatorUse, name: str, dtype: str) -> None:
     """Only 8-bit integers may have a zero point."""
     if dtype != "INT8":
         values = numbers(call.arguments.get(name, 0))
@@ -65,7 +65,7 @@ def check_zero_point(call: Call, name: str, dtype: str) -> None:
             raise call.error(f"{name} is {values[0]}, and must be 0 for {dtype} values")
 
 
-def check_range(call: Call, name: str, low: int, high: int) -> None:
+def check_range(call: OperatorUse, name: str, low: int, high: int) -> None:
     """Check a tensor operand's values, if it is a constant."""
     data = call.arguments[name].data
     if data is not None and data.size:
@@ -79,7 +79,7 @@ def block_length(dtype: DType) -> int:
     return BLOCK_SCALED[dtype].block if dtype in BLOCK_SCALED else 0
 
 
-def check_blocks(call: Call, name: str, shape: Shape, block: int) -> None:
+def check_blocks(call: OperatorUse, name: str, shape: Shape, block: int) -> None:
     """The last axis of block-scaled values holds whole blocks."""
     if block and (not shape or shape[-1] % block):
         raise call.error(
@@ -88,7 +88,7 @@ def check_blocks(call: Call, name: str, shape: Shape, block: int) -> None:
         )
 
 
-def shape_of(call: Call, name: str) -> Shape:
+def shape_of(call: OperatorUse, name: str) -> Shape:
     """Give the shape of a tensor operand that may be of a block-scaled type."""
     tensor: Tensor = call.arguments[name]
     if tensor.dtype in BLOCK_SCALED:
@@ -96,6 +96,6 @@ def shape_of(call: Call, name: str) -> Shape:
     return tensor.shape
 
 
-def declared_shape(call: Call) -> Shape | None:
+def declared_shape(call: OperatorUse) -> Shape | None:
     output = call.outputs[0] if call.outputs else None
     return None if output is None else output.shape

@@ -1,13 +1,13 @@
 """Pooling. The adaptive forms take their geometry as inputs, which may be dynamic."""
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import at_least, check_zero_point
 from tosagen.core.rules.windows import slide
 
 
 @rule("MAX_POOL2D", "MAX_POOL2D_ADAPTIVE")
-def pool(call: Call) -> list[Shape] | None:
+def pool(call: OperatorUse) -> list[Shape] | None:
     shape = call.arguments["input"].shape
     kernel, stride = at_least(call, "kernel", 2, 1), at_least(call, "stride", 2, 1)
     pad = at_least(call, "pad", 4, 0)
@@ -19,7 +19,7 @@ def pool(call: Call) -> list[Shape] | None:
 
 
 @rule("AVG_POOL2D", "AVG_POOL2D_ADAPTIVE")
-def average_pool(call: Call) -> list[Shape] | None:
+def average_pool(call: OperatorUse) -> list[Shape] | None:
     dtype = call.arguments["input"].dtype
     check_zero_point(call, "input_zp", dtype)
     check_zero_point(call, "output_zp", dtype)

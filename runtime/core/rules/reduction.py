@@ -1,19 +1,19 @@
 """Operators that collapse one axis."""
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import axis_of
 
 
 @rule("REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PRODUCT", "REDUCE_SUM")
-def reduce(call: Call) -> list[Shape]:
+def reduce(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
     axis = axis_of(call, shape)
     return [(*shape[:axis], 1, *shape[axis + 1 :])]
 
 
 @rule("ARGMAX")
-def argmax(call: Call) -> list[Shape]:
+def argmax(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
     axis = axis_of(call, shape)
     return [shape[:axis] + shape[axis + 1 :]]

@@ -1,7 +1,7 @@
 """Image resizing."""
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import (
     at_least,
     block_length,
@@ -18,7 +18,7 @@ _BILINEAR_TYPES = {"INT8": "INT32", "INT16": "INT48"}
 
 
 @rule("RESIZE")
-def resize(call: Call) -> list[Shape] | None:
+def resize(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input")
     _check_mode(call)
     _check_size(call, "input", shape)
@@ -37,7 +37,7 @@ def resize(call: Call) -> list[Shape] | None:
     return [result]
 
 
-def _check_mode(call: Call) -> None:
+def _check_mode(call: OperatorUse) -> None:
     mode, source, result = call.arguments["mode"], call.types["in_t"], call.types["out_t"]
     expected = source
     if mode == "BILINEAR":
@@ -48,7 +48,7 @@ def _check_mode(call: Call) -> None:
         raise call.error(f"mode {mode} turns {source} into {expected}, not {result}")
 
 
-def _check_size(call: Call, name: str, shape: Shape) -> None:
+def _check_size(call: OperatorUse, name: str, shape: Shape) -> None:
     if not (0 < shape[1] < _SIZE_LIMIT and 0 < shape[2] < _SIZE_LIMIT):
         raise call.error(
             f"the {name} is {shape[1]} by {shape[2]}, and each side must be from 1 to "
@@ -57,7 +57,13 @@ def _check_size(call: Call, name: str, shape: Shape) -> None:
 
 
 def _resized(
-    call: Call, axis: str, size: int, numerator: int, denominator: int, offset: int, border: int
+    call: OperatorUse,
+    axis: str,
+    size: int,
+    numerator: int,
+    denominator: int,
+    offset: int,
+    border: int,
 ) -> int:
     reach = _RATIO_LIMIT * numerator
     if numerator > _MAX_NUMERATOR:

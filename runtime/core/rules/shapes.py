@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tosagen.core.graph import Shape, Tensor
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import at_least, axis_of, integers, shape_of
 from tosagen.core.rules.shape_values import BINARY
 
@@ -18,7 +18,7 @@ def _length(operand: Any) -> int:
 
 
 @rule(*BINARY)
-def arithmetic(call: Call) -> list[Shape]:
+def arithmetic(call: OperatorUse) -> list[Shape]:
     length = _length(call.arguments["input1"])
     first, second = integers(call, "input1"), integers(call, "input2", length)
     if call.op in _DIVISIONS:
@@ -32,7 +32,7 @@ def arithmetic(call: Call) -> list[Shape]:
 
 
 @rule("EXP2_SHAPE")
-def power_of_two(call: Call) -> list[Shape]:
+def power_of_two(call: OperatorUse) -> list[Shape]:
     exponents = at_least(call, "input", None, 0)
     limit = call.graph.spec.level["MAX_LOG2_SIZE"]
     if exponents and max(exponents) >= limit:
@@ -41,13 +41,13 @@ def power_of_two(call: Call) -> list[Shape]:
 
 
 @rule("LOG2_CEIL_SHAPE", "LOG2_FLOOR_SHAPE")
-def logarithm(call: Call) -> list[Shape]:
+def logarithm(call: OperatorUse) -> list[Shape]:
     at_least(call, "input", None, 1)
     return [(_length(call.arguments["input"]),)]
 
 
 @rule("ASSERT_EQUAL_SHAPE")
-def assert_equal(call: Call) -> list[Shape]:
+def assert_equal(call: OperatorUse) -> list[Shape]:
     first = integers(call, "input1")
     second = integers(call, "input2", _length(call.arguments["input1"]))
     if first is not None and second is not None:
@@ -59,7 +59,7 @@ def assert_equal(call: Call) -> list[Shape]:
 
 
 @rule("CONCAT_SHAPE")
-def concatenate(call: Call) -> list[Shape]:
+def concatenate(call: OperatorUse) -> list[Shape]:
     lengths = [_length(operand) for operand in call.arguments["input"]]
     if not lengths or 0 in lengths:
         raise call.error(f"it needs one or more shapes, none empty, and got lengths {lengths}")
@@ -67,7 +67,7 @@ def concatenate(call: Call) -> list[Shape]:
 
 
 @rule("SLICE_SHAPE")
-def slice_shape(call: Call) -> list[Shape] | None:
+def slice_shape(call: OperatorUse) -> list[Shape] | None:
     start, size = at_least(call, "start", 1, 0), at_least(call, "size", 1, 1)
     length = _length(call.arguments["input"])
     if size is None:
@@ -79,6 +79,6 @@ def slice_shape(call: Call) -> list[Shape] | None:
 
 
 @rule("DIM")
-def dimension(call: Call) -> list[Shape]:
+def dimension(call: OperatorUse) -> list[Shape]:
     axis_of(call, shape_of(call, "input1"))
     return [(1,)]

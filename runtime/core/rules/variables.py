@@ -1,11 +1,11 @@
 """Variables, which are declared once and then keep their shape and type."""
 
 from tosagen.core.graph import Shape, Tensor
-from tosagen.core.rules.base import Call, rule
+from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import at_least
 
 
-def _declared(call: Call, tensor: Tensor | None) -> Tensor:
+def _declared(call: OperatorUse, tensor: Tensor | None) -> Tensor:
     """Find the variable that `tensor` is written to or read from."""
     name = call.arguments["name"]
     variable = call.graph.variables.get(name)
@@ -20,7 +20,7 @@ def _declared(call: Call, tensor: Tensor | None) -> Tensor:
 
 
 @rule("VARIABLE")
-def declare(call: Call) -> list[Shape]:
+def declare(call: OperatorUse) -> list[Shape]:
     name, initial = call.arguments["name"], call.arguments.get("initial_value")
     if name in call.graph.variables:
         raise call.error(f"a variable named {name!r} has already been declared")
@@ -31,11 +31,11 @@ def declare(call: Call) -> list[Shape]:
 
 
 @rule("VARIABLE_WRITE")
-def write(call: Call) -> list[Shape]:
+def write(call: OperatorUse) -> list[Shape]:
     _declared(call, call.arguments["input1"])
     return []
 
 
 @rule("VARIABLE_READ")
-def read(call: Call) -> list[Shape]:
+def read(call: OperatorUse) -> list[Shape]:
     return [_declared(call, call.outputs[0]).shape]

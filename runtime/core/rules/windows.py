@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from tosagen.core.graph import Shape
-from tosagen.core.rules.base import Call
+from tosagen.core.rules.base import OperatorUse
 
 
-def slide(call: Call, sizes: Shape, window: Sequence[int], pad: Shape, stride: Shape) -> list[int]:
+def slide(
+    call: OperatorUse, sizes: Shape, window: Sequence[int], pad: Shape, stride: Shape
+) -> list[int]:
     """Count the window's positions on each axis. It must end exactly where the padding does."""
     counts = []
     for axis, size in enumerate(sizes):

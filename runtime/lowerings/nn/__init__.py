@@ -1,4 +1,4 @@
-"""Lowerings of neural-network layers. Importing a family registers it."""
+"""Lowerings of neural-network layers."""
 
 from tosagen.lowerings.nn import (  # noqa: F401
     activations,
@@ -8,7 +8,7 @@ from tosagen.lowerings.nn import (  # noqa: F401
     einsum,
     norms,
     patches,
-    pools,
+    pooling,
     products,
     recurrent,
     resize,

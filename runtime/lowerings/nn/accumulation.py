@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from tosagen.aten.dtypes import to_numpy
 from tosagen.core.graph import Tensor
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.maths import Array, Maths, Value
-from tosagen.maths.types import to_numpy
 
 _INTEGER_ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
 

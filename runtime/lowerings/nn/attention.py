@@ -10,7 +10,7 @@ from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.activations import gelu, scaled
 from tosagen.lowerings.nn.dropout import refuse_training
 from tosagen.lowerings.nn.norms import native_layer_norm
-from tosagen.lowerings.nn.products import linear, multiply
+from tosagen.lowerings.nn.products import linear, matrix_multiply
 from tosagen.lowerings.nn.softmax import safe_softmax, softmax
 from tosagen.maths import Array, Maths
 from tosagen.maths.value import collapse
@@ -53,8 +53,8 @@ def _may_hide_a_row(mask: Array | None, causal: bool) -> bool:
 def _by_shared_head(m: Maths, a: Array, b: Array, grouped: bool) -> Array:
     """`a @ b`. If `grouped`, each head of `b` serves several neighbouring heads of `a`."""
     if not grouped or a.shape[-3] == b.shape[-3]:
-        return multiply(m, a, b)
-    product = multiply(m, m.reshape(a, (*a.shape[:-3], b.shape[-3], -1, a.shape[-1])), b)
+        return matrix_multiply(m, a, b)
+    product = matrix_multiply(m, m.reshape(a, (*a.shape[:-3], b.shape[-3], -1, a.shape[-1])), b)
     return m.reshape(product, (*product.shape[:-3], *a.shape[-3:-1], b.shape[-1]))
 
 
@@ -123,7 +123,7 @@ def multi_head_attention(
             mask = m.reshape(mask, (mask.shape[0], 1, 1, -1))
         scores = m.where(mask, -inf, scores)
     weights = softmax(m, scores, -1)
-    mixed = multiply(m, m.cast(weights, value.dtype), split_heads(value, 2))
+    mixed = matrix_multiply(m, m.cast(weights, value.dtype), split_heads(value, 2))
     joined = m.reshape(m.permute(m.cast(mixed, value.dtype), (0, 2, 1, 3)), query.shape)
     y = linear(m, joined, out_weight, out_bias)
     if not need_weights:

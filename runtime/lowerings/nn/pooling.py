@@ -1,170 +1,95 @@
-"""The geometry of pooling in one to three dimensions, for floats and for integers."""
+"""PyTorch's pooling operators."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from math import inf, prod
-from typing import Any
+from collections.abc import Sequence
+from math import inf
 
 import torch
 
-from tosagen.core.graph import Tensor
-from tosagen.generated.enums import DType
-from tosagen.lowerings.nn.layout import channels_first, channels_last, pad_axis, per_axis
-from tosagen.lowerings.nn.windows import Window, fit
+from tosagen.errors import UnsupportedError
+from tosagen.lowerings.base import lowering
+from tosagen.lowerings.nn.pool_windows import (
+    Axis,
+    Ints,
+    adaptive_windows,
+    average_pool,
+    max_pool,
+    sliding_windows,
+    taps,
+    window_sizes,
+)
 from tosagen.lowerings.tensor.gather import take
 from tosagen.maths import Array, Maths
-
-Ints = Sequence[int]
-Axis = Window | list[range]
-"""The windows along one axis: evenly spaced, or listed one by one."""
-
-_UNPOOLED = Window(kernel=1, stride=1, dilation=1, before=0, count=1)
+from tosagen.maths.base import EXACT_IN_FP32
 
 
-def sliding_windows(
-    x: Array, rank: int, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
-) -> list[Window]:
-    """The windows of a pool over the last `rank` axes, from PyTorch's arguments."""
-    settings = (per_axis(values, rank) for values in (kernel, stride or kernel, dilation, padding))
-    return [
-        Window.sliding(size, width, step, gap, (pad, pad), ceil_mode)
-        for size, width, step, gap, pad in zip(x.shape[-rank:], *settings, strict=True)
-    ]
+def _register(rank: int) -> None:
+    @lowering(f"aten.max_pool{rank}d.default")
+    def maximum(
+        m: Maths, x: Array, kernel: Ints, stride: Ints, pad: Ints, dilation: Ints, ceil_mode: bool
+    ) -> Array:
+        return max_pool(m, x, sliding_windows(x, rank, kernel, stride, pad, dilation, ceil_mode))
+
+    @lowering(f"aten.max_pool{rank}d_with_indices.default")
+    def maximum_with_indices(
+        m: Maths, x: Array, kernel: Ints, stride: Ints, pad: Ints, dilation: Ints, ceil_mode: bool
+    ) -> tuple[Array, Array | None]:
+        windows = sliding_windows(x, rank, kernel, stride, pad, dilation, ceil_mode)
+        return _max_with_indices(m, x, windows)
+
+    @lowering(f"aten.adaptive_max_pool{rank}d.default")
+    def adaptive_maximum(m: Maths, x: Array, output_size: Ints) -> tuple[Array, Array | None]:
+        return _max_with_indices(m, x, adaptive_windows(x, rank, output_size))
+
+    @lowering(f"aten.avg_pool{rank}d.default")
+    def average(
+        m: Maths,
+        x: Array,
+        kernel: Ints,
+        stride: Ints,
+        padding: Ints,
+        ceil_mode: bool,
+        count_include_pad: bool,
+        divisor: int | None = None,
+    ) -> Array:
+        if not x.dtype.is_floating_point:
+            raise UnsupportedError(f"TOSA cannot average {x.dtype}: convert it to a float type")
+        windows = sliding_windows(x, rank, kernel, stride, padding, [1], ceil_mode)
+        if divisor is None:
+            return average_pool(m, x, windows, count_include_pad)
+        means = average_pool(m, m.widen(x), windows)
+        return m.mul(means, window_sizes(x, windows, False).float() / divisor)
+
+    core = [f"aten._adaptive_avg_pool{rank}d.default"] if rank > 1 else []
+
+    @lowering(f"aten.adaptive_avg_pool{rank}d.default", *core)
+    def adaptive_average(m: Maths, x: Array, output_size: Ints) -> Array:
+        return average_pool(m, x, adaptive_windows(x, rank, output_size))
 
 
-def adaptive_windows(x: Array, rank: int, output_size: Ints) -> list[Axis]:
-    axes: list[Axis] = []
-    for size, count in zip(x.shape[-rank:], per_axis(output_size, rank), strict=True):
-        spans = [range(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
-        even = Window(len(spans[0]), max(spans[1 % count].start, 1), 1, 0, count)
-        axes.append(even if even.spans() == spans else spans)
-    return axes
+for _rank in (1, 2, 3):
+    _register(_rank)
 
 
-def spans_within(axis: Axis, low: int, high: int) -> list[list[int]]:
-    """For each window, the positions from `low` up to `high` that it covers."""
-    spans = axis.spans() if isinstance(axis, Window) else axis
-    return [[at for at in span if low <= at < high] for span in spans]
-
-
-def taps(axis: Axis, size: int) -> torch.Tensor:
-    """[windows, taps] positions in the input. A short window repeats its last.
-
-    A dilated window can miss the input altogether, and then has the position `size`.
-    """
-    spans = [span or [size] for span in spans_within(axis, 0, size)]
-    width = max(map(len, spans))
-    return torch.tensor([span + span[-1:] * (width - len(span)) for span in spans])
-
-
-def window_sizes(x: Array, axes: Sequence[Axis], count_include_pad: bool) -> torch.Tensor:
-    """What `average_pool` divides each output by, over the spatial axes."""
-    sizes = torch.ones((), dtype=torch.int64)
-    for axis, size in zip(axes, x.shape[-len(axes) :], strict=True):
-        margin = axis.before if count_include_pad and isinstance(axis, Window) else 0
-        counts = [len(span) for span in spans_within(axis, -margin, size + margin)]
-        sizes = sizes[..., None] * torch.tensor(counts if len(set(counts)) > 1 else counts[:1])
-    return sizes
-
-
-def max_pool(m: Maths, x: Array, axes: Sequence[Axis]) -> Array:
-    """The maximum of each window over the last axes of NC... or C... `x`."""
-
-    def emit(image: Tensor, **geometry: Any) -> Tensor:
-        return m.builder.max_pool2d(image, **geometry)
-
+def _max_with_indices(m: Maths, x: Array, axes: Sequence[Axis]) -> tuple[Array, Array | None]:
+    """Each window's maximum, and the flat position of its first maximum or else its last NaN."""
+    peaks = max_pool(m, x, axes)
+    sizes, counts = x.shape[-len(axes) :], peaks.shape[-len(axes) :]
+    planes = m.reshape(x, (*x.shape[: -len(axes)], -1))
     floats = x.dtype.is_floating_point
-    native = floats or m.supports("MAX_POOL2D", input=m.storage(x.dtype))
-    image = _to_image(m, x, len(axes))
-    dense = []
-    for dim, axis in enumerate(axes, 1):
-        if native and isinstance(axis, Window) and axis.dilation == 1 and _within_level(m, axis):
-            dense.append(axis)
-        else:
-            positions = taps(axis, image.shape[dim])
-            if positions.max() == image.shape[dim]:
-                image = pad_axis(m, image, dim, 0, 1, -inf if floats else torch.iinfo(x.dtype).min)
-            image = m.amax(take(m, image, dim, positions), dim + 1, False)
-            dense.append(replace(_UNPOOLED, count=image.shape[dim]))
-    return _from_image(m, _pool(m, image, dense, emit), x.ndim)
-
-
-def average_pool(
-    m: Maths,
-    x: Array,
-    axes: Sequence[Axis],
-    count_include_pad: bool = False,
-    zero_point: int = 0,
-) -> Array:
-    """The mean of each window over the last axes of NC... or C... `x`, in its zero point."""
-
-    def emit(image: Tensor, **geometry: Any) -> Tensor:
-        accumulator = DType.FP32 if x.dtype.is_floating_point else DType.INT32
-        return m.builder.avg_pool2d(
-            image, input_zp=zero_point, output_zp=zero_point, acc_type=accumulator, **geometry
-        )
-
-    image = _to_image(m, x, len(axes))
-    if len(axes) > 2 or not all(isinstance(axis, Window) for axis in axes):
-        image = m.widen(image)
-    even, margins = [], []
-    for dim, axis in enumerate(axes, 1):
-        if not isinstance(axis, Window):
-            unpooled = [replace(_UNPOOLED, count=size) for size in image.shape[1:-1]]
-            means = []
-            for span in axis:
-                unpooled[dim - 1] = replace(_UNPOOLED, kernel=len(span), before=-span.start)
-                means.append(_pool(m, image, unpooled, emit))
-            image = m.cat(means, dim)
-            axis = replace(_UNPOOLED, count=len(means))
-        elif x.dtype.is_floating_point and not axis.before and not _within_level(m, axis):
-            spans = spans_within(axis, 0, image.shape[dim])
-            parts = [m.narrow(image, dim, span[0], len(span)) for span in spans]
-            image = m.cat([m.mean(part, dim, True) for part in parts], dim)
-            axis = replace(_UNPOOLED, count=len(parts))
-        # TOSA never counts its own padding, so what must count becomes part of the input.
-        margin = axis.before if count_include_pad else 0
-        margins.append((margin, min(margin, max(axis.after(image.shape[dim]), 0))))
-        even.append(replace(axis, before=axis.before - margin))
-    image = m.pad(image, [(0, 0), *margins, (0, 0)], zero_point)
-    return _from_image(m, _pool(m, image, even, emit), x.ndim)
-
-
-def _within_level(m: Maths, window: Window) -> bool:
-    limits = m.spec.level
-    return window.kernel <= limits["MAX_KERNEL"] and window.stride <= limits["MAX_STRIDE"]
-
-
-def _to_image(m: Maths, x: Array, rank: int) -> Array:
-    return channels_last(m, m.to_rank(x, rank + 2))
-
-
-def _from_image(m: Maths, image: Array, rank: int) -> Array:
-    y = channels_first(m, image)
-    return m.reshape(y, y.shape[-rank:])
-
-
-def _pool(m: Maths, x: Array, windows: Sequence[Window], emit: Callable[..., Tensor]) -> Array:
-    """Pool channels-last `x` two axes at a time, starting with the last two."""
-    x, pad = fit(m, x, windows, -inf)
-    for end in range(len(windows), 0, -2):
-        start = max(end - 2, 0)
-        group, single = windows[start:end], end - start == 1
-        if all(window.kernel == window.stride == 1 for window in group):
-            continue
-        before, sizes, after = (
-            x.shape[: start + 1],
-            x.shape[start + 1 : end + 1],
-            x.shape[end + 1 :],
-        )
-        image = m.reshape(x, (prod(before), *[1] * single, *sizes, prod(after)))
-        pooled = emit(
-            m.tensor(image),
-            kernel=[1] * single + [window.kernel for window in group],
-            stride=[1] * single + [window.stride for window in group],
-            pad=[0, 0] * single + pad[2 * start : 2 * end],
-        )
-        x = m.reshape(m.wrap(pooled, x.dtype), (*before, *(w.count for w in group), *after))
-    return x
+    if floats and planes.shape[-1] >= EXACT_IN_FP32:
+        return peaks, None
+    positions = torch.zeros((1, 1), dtype=torch.int64)
+    for axis, size in zip(axes, sizes, strict=True):
+        own = taps(axis, size)
+        if own.max() == size:
+            return peaks, None
+        pairs = positions[:, None, :, None] * size + own[None, :, None, :]
+        positions = pairs.flatten(2).flatten(0, 1)
+    values = take(m, planes, planes.ndim - 1, positions)
+    is_peak = m.eq(values, m.reshape(peaks, (*values.shape[:-1], 1)))
+    if floats:
+        ranks = m.where(m.eq(values, values), m.where(is_peak, -positions.float(), -inf), positions)
+    else:
+        ranks = m.where(is_peak, -positions.int(), -planes.shape[-1])
+    best = m.reshape(m.abs(m.amax(ranks, -1, True)), (*planes.shape[:-1], *counts))
+    return peaks, m.as_index(m.cast(m.floor(best), torch.int64))

@@ -27,7 +27,7 @@ def project(
     return m.reshape(y, (*rows, outputs))
 
 
-def multiply(m: Maths, a: Array, b: Array, arithmetic: Arithmetic = PLAIN) -> Array:
+def matrix_multiply(m: Maths, a: Array, b: Array, arithmetic: Arithmetic = PLAIN) -> Array:
     """`torch.matmul` as one MATMUL. It gives the accumulator, which is fp32 for every float."""
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     a, b = m.to_rank(a, max(a.ndim, 2)), b if b.ndim > 1 else m.unsqueeze(b, 1)
@@ -71,19 +71,19 @@ def _is_bias(bias: Array, outputs: int) -> bool:
 def matmul(m: Maths, a: Array, b: Array) -> Array:
     if _is_layer(b):
         return project(m, a, m.permute(b, (1, 0)), None)
-    return m.cast(multiply(m, a, b), a.dtype)
+    return m.cast(matrix_multiply(m, a, b), a.dtype)
 
 
 @lowering("aten.dot.default", "aten.vdot.default")
 def dot(m: Maths, a: Array, b: Array) -> Array:
-    return multiply(m, a, b)
+    return matrix_multiply(m, a, b)
 
 
 @lowering("aten.linear.default")
 def linear(m: Maths, x: Array, weight: Array, bias: Array | None) -> Array:
     if _is_layer(weight) and (bias is None or _is_bias(bias, weight.shape[0])):
         return project(m, x, weight, None if bias is None else m.reshape(bias, (-1,)))
-    y = multiply(m, x, m.movedim(weight, 0, -1))
+    y = matrix_multiply(m, x, m.movedim(weight, 0, -1))
     return m.cast(y if bias is None else m.add(y, bias), x.dtype)
 
 
@@ -94,7 +94,7 @@ def addmm(m: Maths, base: Array, a: Array, b: Array, beta: Scalar, alpha: Scalar
     if not a.dtype.is_floating_point:
         alpha, beta = int(alpha), int(beta)
     # A factor of zero drops its term, even a NaN.
-    terms = [(multiply(m, a, b), alpha)] if alpha else []
+    terms = [(matrix_multiply(m, a, b), alpha)] if alpha else []
     terms += [(m.widen(base), beta)] if beta else []
     scaled = [term if factor == 1 else m.mul(term, factor) for term, factor in terms]
     if len(scaled) == 2:

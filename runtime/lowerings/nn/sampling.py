@@ -11,7 +11,7 @@ import torch
 from tosagen.errors import UnsupportedError
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.layout import channels_first, channels_last
-from tosagen.lowerings.nn.products import multiply
+from tosagen.lowerings.nn.products import matrix_multiply
 from tosagen.maths import Array, Maths
 from tosagen.maths.base import EXACT_IN_FP32
 
@@ -102,5 +102,5 @@ def affine_grid(m: Maths, theta: Array, size: Sequence[int], corners: bool) -> A
     rank = len(space)
     base = torch.affine_grid_generator(torch.eye(rank, rank + 1)[None], (1, 1, *space), corners)
     points = torch.constant_pad_nd(base.reshape(-1, rank), (0, 1), 1)
-    grid = multiply(m, m.cast(points, theta.dtype), m.permute(theta, (0, 2, 1)))
+    grid = matrix_multiply(m, m.cast(points, theta.dtype), m.permute(theta, (0, 2, 1)))
     return m.reshape(grid, (batch, *space, rank))

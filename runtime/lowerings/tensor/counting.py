@@ -4,7 +4,7 @@ import torch
 
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.division import divide
-from tosagen.lowerings.tensor.placement import place
+from tosagen.lowerings.tensor.indexed_writes import place
 from tosagen.lowerings.tensor.scans import cumsum
 from tosagen.maths import Array, Maths
 

@@ -7,7 +7,7 @@ import torch
 
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.gather import take
-from tosagen.lowerings.tensor.placement import place
+from tosagen.lowerings.tensor.indexed_writes import place
 from tosagen.maths import Array, Maths
 from tosagen.maths.movement import axis
 

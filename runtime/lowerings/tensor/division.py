@@ -4,9 +4,9 @@ from math import nan
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.lowerings.base import lowering
 from tosagen.maths import Array, Maths, Operand, Value
-from tosagen.maths.types import promote
 
 _REDUCTION_STEPS = 6
 """Each finds 11 bits of a quotient. Where that is not all of it, the remainder is NaN."""

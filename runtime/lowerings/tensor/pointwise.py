@@ -5,10 +5,10 @@ from math import inf
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.division import divide
 from tosagen.maths import Array, Maths, Operand, Scalar
-from tosagen.maths.types import promote
 
 
 @lowering("aten.ne.Tensor", "aten.ne.Scalar")

@@ -4,10 +4,10 @@ from math import inf, nan
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.division import fmod
 from tosagen.maths import Array, Maths, Operand, Value
-from tosagen.maths.types import promote
 
 _MOST_BY_SQUARING = 16
 _EXPONENT_BITS = 7

@@ -8,8 +8,8 @@ from tosagen.errors import UnsupportedError
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.division import floor_divide
 from tosagen.lowerings.tensor.gather import take
+from tosagen.lowerings.tensor.indexed_writes import Combine, place, place_rows
 from tosagen.lowerings.tensor.indices import MASK_TYPES, as_rows, bounded, from_rows, subscript
-from tosagen.lowerings.tensor.placement import Combine, place, place_rows
 from tosagen.lowerings.tensor.scans import cumsum
 from tosagen.maths import Array, Maths, Operand, Scalar, Value
 from tosagen.maths.movement import axis

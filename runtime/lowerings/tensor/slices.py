@@ -8,8 +8,8 @@ import torch
 from tosagen.errors import UnsupportedError
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.gather import take
+from tosagen.lowerings.tensor.indexed_writes import place
 from tosagen.lowerings.tensor.indices import from_front
-from tosagen.lowerings.tensor.placement import place
 from tosagen.maths import Array, Maths, Value
 
 

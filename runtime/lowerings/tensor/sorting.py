@@ -2,13 +2,13 @@
 
 import torch
 
+from tosagen.aten.dtypes import promote
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.gather import gather
 from tosagen.lowerings.tensor.indices import as_rows, from_rows
-from tosagen.lowerings.tensor.ordering import sort_rows
 from tosagen.lowerings.tensor.reductions import max_along, min_along
+from tosagen.lowerings.tensor.stable_sort import sort_rows
 from tosagen.maths import Array, Maths, Operand
-from tosagen.maths.types import promote
 
 Found = tuple[Array, Array]
 """Values, and their positions in the input."""

@@ -6,7 +6,7 @@ import torch
 
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.tensor.division import nearest_remainder
-from tosagen.lowerings.tensor.fitting import Fit
+from tosagen.lowerings.tensor.polynomial_fits import Fit
 from tosagen.maths import Array, Maths
 
 _SINE_SERIES = [(-1) ** n / factorial(2 * n + 1) for n in range(7)]

@@ -1,0 +1,34 @@
+"""Re-encode a `.tosa` file for another version, profile or level."""
+
+from __future__ import annotations
+
+import torch
+
+from tosagen.aten.dtypes import TORCH_TYPES
+from tosagen.conversion.graphs import convert_graph
+from tosagen.core.graph import Tensor
+from tosagen.core.specification import TosaSpecification, as_specification
+from tosagen.generated.enums import DType
+from tosagen.program import Port, Program
+from tosagen.wire.read import read
+from tosagen.wire.write import write
+
+
+def convert(flatbuffer: bytes, spec: str | TosaSpecification) -> Program:
+    """Check each operator of a file against `spec`, and write the file for that version.
+
+    Ports keep their names and order. A file holds no scales, so they have none.
+    """
+    spec = as_specification(spec)
+    source = read(flatbuffer)
+    graph = convert_graph(source, spec)
+    inputs = [_port(*pair) for pair in zip(graph.inputs, source.inputs, strict=True)]
+    outputs = [_port(*pair) for pair in zip(graph.outputs, source.outputs, strict=True)]
+    return Program(write(graph), spec, inputs, outputs)
+
+
+def _port(tensor: Tensor, original: Tensor) -> Port:
+    types = {**TORCH_TYPES, DType.UINT16: torch.uint16, DType.MXINT8: torch.int8}
+    dtype = types.get(tensor.dtype, torch.uint8)  # The narrowest floats cross as bit patterns.
+    before = None if original.dtype == tensor.dtype else types[original.dtype]
+    return Port(tensor.name, original.shape, dtype, torch_dtype=before)

@@ -1,0 +1,113 @@
+"""`lower` and `check`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch.export import ExportedProgram
+
+from tosagen.api.layer_errors import add_probes, compare
+from tosagen.aten.operands import tensors_in
+from tosagen.aten.preparation import walkable
+from tosagen.core.debug import DebugHook
+from tosagen.core.graph import TosaGraph
+from tosagen.core.specification import TosaSpecification
+from tosagen.errors import TosagenError
+from tosagen.garbage_collection import collector_paused
+from tosagen.program import Program
+from tosagen.program.layer_error import LayerError
+from tosagen.simplify import simplify
+from tosagen.walk.boundary import Boundary
+from tosagen.walk.report import LoweringError, Report
+from tosagen.walk.walk import Walk
+from tosagen.wire.write import write
+
+
+@collector_paused()
+def lower(
+    exported: ExportedProgram,
+    spec: TosaSpecification | str,
+    *,
+    debug_hook: DebugHook | None = None,
+    channels_last: bool = False,
+) -> Program:
+    """Lower a whole program to one TOSA file, leaving `exported` unchanged.
+
+    With `channels_last`, ports of rank 4 are NHWC in the file. If some nodes cannot be lowered,
+    the `TosagenError` lists them all, and holds what `check` gives as its `report`.
+    """
+    boundary = _build(exported, spec, debug_hook, channels_last)
+    return Program(
+        _write(boundary, debug_hook),
+        boundary.walk.graph.spec,
+        boundary.inputs,
+        boundary.outputs,
+        state=boundary.initial_state,
+        compare_layers=partial(_compare_layers, exported, spec),
+    )
+
+
+@collector_paused()
+def check(exported: ExportedProgram, spec: TosaSpecification | str) -> Report:
+    """List every node that cannot be lowered, with its place in the source and the reason."""
+    return _report(_build(exported, spec).walk)
+
+
+def _build(
+    exported: ExportedProgram,
+    spec: TosaSpecification | str,
+    debug_hook: DebugHook | None = None,
+    channels_last: bool = False,
+) -> Boundary:
+    """Walk the program, recording its problems."""
+    if not isinstance(exported, ExportedProgram):
+        raise TosagenError(
+            f"expected an ExportedProgram, got {type(exported).__name__};"
+            " pass what torch.export.export(model, example_inputs) returns"
+        )
+    if debug_hook is not None and not isinstance(debug_hook, DebugHook):
+        raise TosagenError(f"debug_hook must be a tosagen.DebugHook(), not {debug_hook!r}")
+    graph = TosaGraph(spec)
+    graph.traced_later = True
+    boundary = Boundary(Walk.start(walkable(exported), graph, debug_hook), channels_last)
+    with torch.no_grad():
+        boundary.lower()
+    return boundary
+
+
+def _write(boundary: Boundary, debug_hook: DebugHook | None = None) -> bytes:
+    """Simplify and write the graph, or raise its problems."""
+    report = _report(boundary.walk)
+    if not report.ok:
+        raise LoweringError(report)
+    graph = simplify(boundary.walk.graph)
+    if debug_hook:
+        for block in graph.walk():
+            for operator in block.operators:
+                debug_hook.record(operator)
+    return write(graph)
+
+
+def _compare_layers(
+    exported: ExportedProgram, spec: TosaSpecification | str, tensors: Sequence[torch.Tensor]
+) -> list[LayerError]:
+    """Lower again with every layer as an output, and run both sides from the initial state."""
+    boundary = _build(exported, spec)
+    first_probe, probed = len(boundary.outputs), add_probes(boundary)
+    program = Program(_write(boundary), boundary.walk.graph.spec, boundary.inputs, boundary.outputs)
+    results = program.run(*tensors, *boundary.initial_state)[first_probe:]
+    return compare(boundary.walk.session.program, tensors, dict(zip(probed, results, strict=True)))
+
+
+def _report(walk: Walk) -> Report:
+    session, spec, advice = walk.session, walk.graph.spec, None
+    if session.problems and not session.quantized and not spec.support_float():
+        examples = tensors_in(node.meta.get("val") for node in session.program.graph.nodes)
+        if any(example.dtype.is_floating_point for example in examples):
+            advice = (
+                f"The model computes in floats, and {spec} has only integers. Quantise it first,"
+                " with tosagen.quantize or --calibration, or choose a float profile."
+            )
+    return Report(str(spec), tuple(session.problems.values()), advice)

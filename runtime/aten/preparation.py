@@ -1,0 +1,82 @@
+"""The few programs that cannot be walked as they were exported."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from tosagen.aten.aliases import all_write_backs
+from tosagen.aten.analysis import has_autocast, is_quantized
+
+_GRAD_REGION = torch.ops.higher_order.wrap_with_set_grad_enabled
+
+
+def walkable(program: ExportedProgram) -> ExportedProgram:
+    """The program itself, or else a copy whose casts and in-place writes the walk can follow."""
+    if not has_autocast(program.graph_module):
+        if _can_follow_writes(program):
+            return program
+        if program.graph.find_nodes(op="call_function", target=_GRAD_REGION):
+            inlined = _without_grad_regions(program)
+            if _can_follow_writes(inlined):
+                return inlined
+    return functionalized(program)
+
+
+def functionalized(program: ExportedProgram) -> ExportedProgram:
+    """The program without in-place operators. This costs about three exports."""
+    table = {torch.ops.aten.copy.default: _exact_copy}
+    with warnings.catch_warnings(action="ignore"):
+        functional: ExportedProgram = program.run_decompositions(table)
+    return functional
+
+
+def _exact_copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
+    """PyTorch replaces a copy into a buffer by its source, even if it broadcasts or casts."""
+    if (source.shape, source.dtype) == (target.shape, target.dtype):
+        return NotImplemented
+    return torch.ops.aten.copy.default(target, source.to(target.dtype).expand(target.shape))
+
+
+def _can_follow_writes(program: ExportedProgram) -> bool:
+    plans = all_write_backs(program.graph_module)
+    # Integer recipes look ahead along a node's users, where they would not see a write-back.
+    return None not in plans and not (any(plans) and is_quantized(program.graph))
+
+
+def _without_grad_regions(program: ExportedProgram) -> ExportedProgram:
+    """Inline `torch.no_grad()` regions, which hide what is a view of what."""
+    root, graph = program.graph_module, Graph()
+
+    def inline(path: str, values: dict[Node, Any], operands: Sequence[Any] = ()) -> Any:
+        *nodes, output = root.get_submodule(path).graph.nodes
+        values.update(zip(nodes, operands, strict=False))
+        for node in nodes[len(operands) :]:
+            args: Any = map_arg(node.args, values.__getitem__)
+            if node.op == "get_attr":
+                values[node] = graph.get_attr(f"{path}.{node.target}".lstrip("."))
+            elif node.target is _GRAD_REGION:
+                values[node] = inline(args[1].target, {}, args[2:])
+            elif node.target is operator.getitem and not isinstance(args[0], Node):
+                values[node] = args[0][args[1]]
+            else:
+                values[node] = graph.node_copy(node, values.__getitem__)
+                if node.op == "placeholder":
+                    values[node].name = node.name  # FX would rename "input".
+        return map_arg(output.args[0], values.__getitem__)
+
+    graph.output(inline("", {}))
+    for unused in graph.find_nodes(op="get_attr"):
+        if not unused.users:
+            graph.erase_node(unused)
+    inlined = copy.copy(program)
+    inlined._graph_module = GraphModule(root, graph)
+    return inlined

@@ -1,1 +1,0 @@
-"""From an `ExportedProgram` to a `TosaGraph`, in one walk."""

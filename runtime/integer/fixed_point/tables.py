@@ -1,0 +1,156 @@
+"""Pointwise functions, left pending so that a whole chain of them becomes one table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from math import inf
+
+import numpy as np
+import torch
+
+from tosagen.integer.fixed_point.fixed import Fixed, Function, Held, power_above
+from tosagen.integer.fixed_point.lookup import (
+    INT8_CODES,
+    INT16_SAMPLES,
+    Doubles,
+    interpolate,
+    knots,
+    lookup,
+    lookup_wide,
+)
+from tosagen.maths import Maths
+from tosagen.qdq.coding import Coding
+
+_INT16_GRID = torch.arange(-32768, 32769, dtype=torch.float64)
+_SAMPLING = 65536 // (len(INT16_SAMPLES) - 1)
+_ALONG = np.arange(128) / 128
+_MOST_INTERPOLATION_ERROR = 64
+"""In int16 steps. A function with a pole or a jump passes it, and is listed code by code."""
+
+
+@dataclass(eq=False)
+class PendingTable(Held):
+    """`function` of the codes of `source`."""
+
+    source: Fixed
+    function: Function
+    limits: tuple[float, float] | None = None
+    """If the function only clamps the source's reals: to what."""
+    dtype: torch.dtype = torch.float32
+    _materialized: Fixed | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.shape = self.source.shape
+
+    @classmethod
+    def of(cls, x: Held, m: Maths) -> PendingTable:
+        """`x` as a function of the earliest codes that it is known to depend on alone."""
+        if isinstance(x, PendingTable):
+            return x
+        fixed = x.materialize(m)
+        if fixed.origin is None:
+            return cls(fixed, fixed.decode, (-inf, inf))
+        source, to_codes = fixed.origin
+        return cls(source, lambda codes: fixed.decode(to_codes(codes)))
+
+    def materialize(self, m: Maths) -> Fixed:
+        if self._materialized is None:
+            self._materialized = self._materialize(m)
+        return self._materialized
+
+    def _materialize(self, m: Maths) -> Fixed:
+        x = self.source
+        if self.limits is not None:
+            if set(self.limits) - {-inf, 0, inf}:
+                ends = self.function(torch.tensor([x.low, x.high])).abs().max()
+                return self.quantize(m, Coding.covering(torch.int16, 0, float(ends)))
+            return self._clamped(m, Coding.of(x.width, x.scale, x.zero_point))
+        codes = torch.linspace(x.low, x.high, min(x.high - x.low + 1, 2**16), dtype=torch.float64)
+        reals = self.function(codes).nan_to_num(0.0, 0.0, 0.0)
+        result = self.quantize(m, Coding.covering(torch.int16, 0, float(reals.abs().max())))
+        return replace(result, low_precision=x.low_precision)
+
+    def quantize(self, m: Maths, coding: Coding) -> Fixed:
+        if self.limits is not None:
+            return self._clamped(m, coding)
+        x = self.source
+        if coding.dtype == torch.int32:
+            return self.materialize(m).quantize(m, coding)
+        if x.width != torch.int8:
+            result = self._interpolated(m, coding)
+            if x.width != coding.dtype:
+                return result
+        else:
+            entries = coding.encode(self.function(INT8_CODES)).numpy().astype(np.float64)
+            reached = entries[x.low + 128 : x.high + 129]
+            look = lookup if coding.dtype == torch.int8 else lookup_wide
+            bounds = int(reached.min()), int(reached.max())
+            result = Fixed(look(m, x.data, entries), coding.scale, coding.zero_point, *bounds)
+            result = result.recode(m, coding)
+        return replace(result, origin=(x, lambda codes: coding.encode(self.function(codes))))
+
+    def _clamped(self, m: Maths, coding: Coding) -> Fixed:
+        assert self.limits is not None
+        low, high = map(coding.code, self.limits)
+        return self.source.recode(m, coding).clamp(m, low, high)
+
+    def _interpolated(self, m: Maths, coding: Coding) -> Fixed:
+        source = self.source
+        # An int8 result is tabulated in 128ths of a step. Its zero point can be at either end.
+        gain = 128 if coding.dtype == torch.int8 else 1
+        least, most = ((end - coding.zero_point) * gain for end in (coding.low, coding.high))
+
+        def steps(offsets: torch.Tensor) -> torch.Tensor:
+            reals = self.function(offsets + source.zero_point).double()
+            return (reals * (gain / coding.scale)).nan_to_num(0.0)
+
+        reach = _active_reach(lambda offsets: steps(offsets).clamp(least, most), source.peak)
+        x, stride = source, power_above(reach / 32768)
+        if source.width != torch.int16 or stride < 1:
+            x = source.recode(m, Coding.of(torch.int16, source.scale * stride))
+        else:
+            stride = 1
+        samples = steps((_INT16_GRID - x.zero_point) * stride).numpy()
+        exact, reached = samples.clip(least, most), slice(x.low + 32768, x.high + 32769)
+
+        def error(table: Doubles, offset: int) -> float:
+            points = knots(table[::_SAMPLING]) + offset
+            estimate = (points[:-1, None] + np.diff(points)[:, None] * _ALONG).ravel()
+            return float(np.abs(estimate.clip(least, most) - exact[:-1])[reached].max())
+
+        table, offset, worst = exact, 0, error(exact, 0)
+        if worst > gain / 2:
+            # Saturation makes a corner. Centring the table lets it come after the lookup instead.
+            middle = round((exact.min() + exact.max()) / 2)
+            centred = (samples - middle).clip(-32768, 32767)
+            if (lesser := error(centred, middle)) < worst / 2:
+                table, offset, worst = centred, middle, lesser
+        if worst > _MOST_INTERPOLATION_ERROR:
+            return _listed(m, x, exact[:-1] / gain + coding.zero_point, coding)
+        y = interpolate(m, x.data, table[::_SAMPLING], coding.scale / gain)
+        return replace(y, zero_point=round(-offset * coding.scale / gain / y.scale)).quantize(
+            m, coding
+        )
+
+
+def _listed(m: Maths, x: Fixed, entries: Doubles, coding: Coding) -> Fixed:
+    """Gather the result for each int16 code from a list of them all."""
+    listing = torch.from_numpy(np.rint(entries)).to(coding.dtype).view(1, -1, 1)
+    places = m.reshape(m.add(m.cast(x.data, torch.int32), 32768), (1, -1))
+    return Fixed.of(m.value(m.reshape(m.gather(listing, places), x.shape)), coding)
+
+
+def _active_reach(steps: Function, reach: float) -> float:
+    """How far from zero a function still changes. A table need not cover more."""
+    while reach > 1:
+        grid = torch.linspace(-reach, reach, 1025, dtype=torch.float64)
+        values = steps(grid)
+        rising = ((values - values[0]).abs() > 0.25).nonzero()
+        settling = ((values - values[-1]).abs() > 0.25).nonzero()
+        if not len(rising) or not len(settling):
+            break
+        active = max(abs(float(grid[rising[0] - 1])), abs(float(grid[settling[-1] + 1])))
+        if active > reach / 2:
+            break
+        reach = active
+    return max(reach, 1)

@@ -1,0 +1,267 @@
+"""Convolutions, linear layers and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from tosagen.aten import categories as ops
+from tosagen.errors import UnsupportedError
+from tosagen.generated.enums import DType
+from tosagen.integer.fixed_point.arithmetic import combine
+from tosagen.integer.fixed_point.constants import QuantizedConstant, reals_of
+from tosagen.integer.fixed_point.fixed import Fixed, Held, power_above
+from tosagen.integer.fixed_point.lookup import Doubles
+from tosagen.integer.fixed_point.rescale import rescale
+from tosagen.integer.lowerings import npu_shapes
+from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.elementwise import add, times
+from tosagen.lowerings.nn.accumulation import Arithmetic
+from tosagen.lowerings.nn.convolution import CONVOLUTIONS
+from tosagen.lowerings.nn.products import matrix_multiply
+from tosagen.maths import Array, Maths, Value
+from tosagen.qdq.coding import WIDE, Coding
+
+aten = torch.ops.aten
+Layer = Callable[[Value, Array, Array | None, Arithmetic], Array]
+"""Takes the input's codes, the weights' and the bias, as `convolve` and `project` do."""
+
+_MOST_BIAS = {torch.int8: 2.0**30, torch.int16: 2.0**46}
+_MOST_LOW_PRECISION_DEPTH = 256
+"""Up to this many terms, a dot product's bound is near enough for 16 bits to hold it."""
+
+
+class Accumulator:
+    """Takes sums of products, with a scale and a bound for each channel, to a single scale."""
+
+    def __init__(self, m: Maths, scales: Doubles, peaks: Doubles, coding: Coding | None) -> None:
+        self._m, self._scales, self._peaks = m, scales, peaks
+        self._reach = float((scales * peaks).max())
+        direct = coding and coding.dtype != torch.int32
+        if coding and direct and (coding.dtype == torch.int8 or not coding.zero_point):
+            self._coding = Coding.of(*coding[:3])
+        elif scales.size == 1:
+            shift = 1 if peaks.max() < 2**31 else power_above(peaks.max() / WIDE / 2)
+            self._coding = Coding.of(torch.int32, float(scales[0]) * shift)
+        else:
+            self._coding = Coding.of(torch.int32, self._reach / WIDE)
+
+    def finish(self, sums: Value, channels: slice) -> Value:
+        dtype, scale, zero_point = self._coding[:3]
+        scales, peaks = (v if v.size == 1 else v[channels] for v in (self._scales, self._peaks))
+        if sums.tensor.dtype == self._m.storage(dtype) and (scales == scale).all():
+            return sums
+        peaks = np.broadcast_to(peaks, scales.shape) if scales.size > 1 else peaks.max()
+        return rescale(self._m, sums, scales / scale, dtype, peak=peaks, output_zp=zero_point)
+
+    def result(self, data: Array) -> Fixed:
+        coding = self._coding
+        if coding.dtype == torch.int32:
+            peak = min(round(self._reach / coding.scale) + 1, coding.high)
+            coding = coding._replace(low=-peak, high=peak)
+        return Fixed.of(self._m.value(data), coding)
+
+
+def operand(m: Maths, x: Held, width: torch.dtype | None = None) -> Fixed:
+    """`x` in a form that TOSA's dot products take: int8, or int16 with no zero point."""
+    fixed = x.materialize(m)
+    if fixed.width == torch.int8 and width != torch.int16:
+        return fixed
+    if fixed.width == torch.int32 and not fixed.low_precision and fixed.peak > 2**16:
+        raise UnsupportedError("an operand is not quantised, so its range is not known", ("+FP",))
+    if fixed.low_precision and not m.supports("MATMUL", A=DType.INT16):
+        return fixed.quantize(m, Coding.covering(torch.int8, *fixed.bounds))
+    return fixed.narrowed(m)
+
+
+def unquantized(m: Maths) -> Any:
+    """What a product gives when one of its factors has no Q/DQ pair."""
+    if m.spec.support_float():
+        return NotImplemented
+    raise UnsupportedError("one of its factors is not quantised", ("+FP",))
+
+
+def _as_weights(m: Maths, weight: Any, axis: int) -> Any:
+    """Float weights get 16 bits on a target that has no floats, and cost two layers."""
+    if not isinstance(weight, torch.Tensor) or m.spec.support_float():
+        return weight
+    others = [dim for dim in range(weight.ndim) if dim != axis]
+    peaks = weight.double().abs().amax(others, keepdim=True)
+    if not peaks.isfinite().all():
+        return weight
+    scale = torch.where(peaks > 0, peaks, 1) / (127 * 256)
+    return QuantizedConstant((weight / scale).round().to(torch.int16), scale, torch.zeros(()))
+
+
+def apply_weights(
+    m: Maths,
+    layer: Layer,
+    x: Fixed,
+    weight: QuantizedConstant,
+    scales: Doubles,
+    bias: Any,
+    to: Coding | None,
+) -> Fixed:
+    """Run a layer whose weights have one of `scales` for each output channel, or one for all."""
+    codes, zero_points = weight.data, weight.zero_point.flatten()
+    if codes.dtype == torch.int8 and (zero_points == zero_points[0]).all():
+        zero_point = int(zero_points[0])
+    else:
+        steps, zero_point = (codes - weight.zero_point).round(), 0
+        codes = ((steps + 128) % 256 - 128).to(torch.int8)
+        if (codes != steps).any():  # Weights beyond int8 are applied a byte at a time.
+            zero, upper = torch.zeros(()), (steps - codes) / 256
+            parts = (
+                apply_weights(
+                    m, layer, x, replace(weight, data=codes, zero_point=zero), scales, bias, None
+                ),
+                apply_weights(
+                    m,
+                    layer,
+                    x,
+                    replace(weight, data=upper, zero_point=zero),
+                    scales * 256,
+                    None,
+                    None,
+                ),
+            )
+            return combine(m, "ADD", *parts)
+    scales = scales * x.scale
+    depth = codes.numel() // (scales.size if scales.size > 1 else min(codes.shape[:2]))
+    peaks = np.array([float(depth * x.peak * (128 + abs(zero_point)))])
+    offsets = None
+    if bias is not None:
+        steps = bias.flatten().numpy() / scales
+        if np.abs(steps).max() > _MOST_BIAS[x.width]:
+            # The bias dwarfs all that the weights can add, and is added at a coarser scale.
+            product = apply_weights(m, layer, x, weight, scales / x.scale, None, None)
+            return combine(m, "ADD", product, bias)
+        offsets, peaks = torch.from_numpy(np.rint(steps).astype(np.int64)), peaks + np.abs(steps)
+    if x.width == torch.int8:
+        peaks = np.minimum(peaks, 2**31 - 1)
+    sums = Accumulator(m, scales, peaks, to)
+    return sums.result(
+        layer(x.data, codes, offsets, Arithmetic(x.zero_point, zero_point, sums.finish))
+    )
+
+
+def _channel_scales(weight: QuantizedConstant, axis: int) -> Doubles | None:
+    """One scale for each index along `axis`, unless the scale varies along another."""
+    if weight.scale.numel() == 1:
+        return weight.scale.numpy().reshape(1)
+    scale = weight.scale.reshape((1,) * (weight.ndim - weight.scale.ndim) + weight.scale.shape)
+    rows = scale.movedim(axis, 0).reshape(scale.shape[axis], -1)
+    return rows[:, 0].numpy() if (rows == rows[:, :1]).all() else None
+
+
+@integer_lowering(*ops.CONVOLUTIONS)
+def convolution(call: Call, *arguments: Any) -> Any:
+    m = call.m
+    x, weight, bias, *geometry = CONVOLUTIONS[str(call.target)](*arguments)
+    weight = _as_weights(m, weight, int(geometry[3]))
+    if not (isinstance(x, Held) and isinstance(weight, Held)):
+        return unquantized(m)
+
+    def layer(codes: Value, kernel: Array, offsets: Array | None, how: Arithmetic) -> Array:
+        return npu_shapes.sliding(m, codes, kernel, offsets, how, geometry)
+
+    transposed, groups, shape = geometry[3], geometry[5], [-1, *[1] * (weight.ndim - 2)]
+    x, known = operand(m, x), reals_of(bias)
+    fused = bias is None or known is not None
+    to = call.destination if fused else None
+    if isinstance(weight, QuantizedConstant):
+        scales = _channel_scales(weight, int(transposed))
+        if scales is None:
+            return NotImplemented
+        scales = np.tile(scales, groups) if transposed and scales.size > 1 else scales
+        y = apply_weights(
+            m, layer, x, weight, scales, None if known is None else known.view(shape), to
+        )
+    else:
+        kernel = weight.materialize(m)
+        if kernel.width != torch.int8:
+            kernel = kernel.quantize(m, Coding.covering(torch.int8, *kernel.bounds))
+        depth, fused = prod(kernel.shape) // min(kernel.shape[:2]), bias is None
+        sums = _pairwise(m, x, kernel, depth, to if fused else None)
+        how = Arithmetic(x.zero_point, kernel.zero_point, sums.finish)
+        y = sums.result(layer(x.data, kernel.data, None, how))
+    return y if fused else combine(m, "ADD", y, m.call(aten.reshape.default, bias, shape))
+
+
+def _pairwise(m: Maths, a: Fixed, b: Fixed, depth: int, to: Coding | None) -> Accumulator:
+    peak = float(depth * a.peak * b.peak)
+    peak = min(peak, 2**31 - 1) if a.width == torch.int8 else peak
+    return Accumulator(m, np.array([a.scale * b.scale]), np.array([peak]), to)
+
+
+def matrix_product(m: Maths, a: Held, b: Held, to: Coding | None) -> Fixed:
+    """`torch.matmul` of two tensors with one scale each."""
+    x, y = operand(m, a), operand(m, b)
+    if x.width != y.width:
+        x, y = operand(m, x, torch.int16), operand(m, y, torch.int16)
+    sums = _pairwise(m, x, y, x.shape[-1], to)
+    how = Arithmetic(x.zero_point, y.zero_point, sums.finish)
+    result = sums.result(matrix_multiply(m, x.data, y.data, how))
+    return replace(
+        result, low_precision=x.width == torch.int8 and x.shape[-1] <= _MOST_LOW_PRECISION_DEPTH
+    )
+
+
+def _dense(m: Maths, x: Any, weight: Any, bias: Any, to: Coding | None) -> Any:
+    """`x @ weight.T + bias`."""
+    weight = _as_weights(m, weight, 0) if weight.ndim == 2 else weight
+    if not (isinstance(x, Held) and isinstance(weight, Held)):
+        return unquantized(m)
+    known = reals_of(bias)
+    if isinstance(weight, QuantizedConstant) and weight.ndim == 2:
+        scales = _channel_scales(weight, 0)
+        if scales is None:
+            return NotImplemented
+        if known is not None and known.shape[-1:] == (known.numel(),) == weight.shape[:1]:
+            known, bias = known.flatten(), None
+        else:
+            known = None
+        y = apply_weights(
+            m,
+            partial(npu_shapes.dense, m),
+            operand(m, x),
+            weight,
+            scales,
+            known,
+            to if bias is None else None,
+        )
+    else:
+        y = matrix_product(m, x, m.call(aten.t.default, weight), to if bias is None else None)
+    return y if bias is None else combine(m, "ADD", y, bias)
+
+
+@integer_lowering("linear")
+def linear(call: Call, x: Any, weight: Any, bias: Any) -> Any:
+    return _dense(call.m, x, weight, bias, call.destination)
+
+
+def product_of(m: Maths, a: Any, b: Any, bias: Any, to: Coding | None) -> Any:
+    """`a @ b + bias`, as a layer if `b` is a matrix of weights."""
+    if isinstance(b, QuantizedConstant | torch.Tensor) and b.ndim == 2:
+        return _dense(m, a, m.call(aten.t.default, b), bias, to)
+    if not (isinstance(a, Held) and isinstance(b, Held)):
+        return unquantized(m)
+    y = matrix_product(m, a, b, to if bias is None else None)
+    return y if bias is None else combine(m, "ADD", y, bias)
+
+
+@integer_lowering("addmm", "baddbmm")
+def addmm(call: Call, bias: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
+    m, bias = call.m, times(call.m, bias, beta) if beta else None
+    if alpha == 1 and call.name == "addmm":
+        return product_of(m, a, b, bias, call.destination)
+    y = product_of(m, a, b, None, None)
+    if y is NotImplemented:
+        return y
+    return times(m, y, alpha) if bias is None else add(call, bias, y, alpha)

@@ -1,0 +1,111 @@
+"""Operators that pick each element from one of several operands, which must share a coding."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import torch
+
+from tosagen.aten import categories as ops
+from tosagen.integer.fixed_point.constants import extremes, materialize, quantize, reals_of
+from tosagen.integer.fixed_point.fixed import Fixed, Held, power_above
+from tosagen.integer.lowerings.base import Call, integer_lowering, leaves
+from tosagen.integer.lowerings.masks import limit_masks
+from tosagen.integer.lowerings.movement import move
+from tosagen.maths import Value
+from tosagen.maths.value import broadcast_shape, collapse
+from tosagen.qdq.coding import WIDE, Coding
+
+aten = torch.ops.aten
+_DATA_ARGUMENTS = ("value", "self", "other")
+"""These supply elements even when they are numbers or integer tensors."""
+
+
+@integer_lowering("copy")
+def copy(call: Call, _: Any, source: Any, *__: Any) -> Any:
+    m, shape, dtype = call.m, call.m.result.shape, call.m.result.dtype
+    return m.call(aten.expand.default, m.call(aten._to_copy.default, source, dtype=dtype), shape)
+
+
+@integer_lowering("tril", "triu")
+def triangle(call: Call, x: Any, diagonal: int) -> Any:
+    keep = call.evaluate([torch.ones(x.shape[-2:], dtype=torch.bool), diagonal])
+    return call.m.call(aten.where.ScalarOther, keep, x, 0.0)
+
+
+@integer_lowering(*ops.MERGES)
+def merge(call: Call, *_: Any) -> Any:
+    m = call.m
+    if call.named("accumulate"):
+        return _accumulate(call, *call.args)
+    if call.named("reduce") or not m.result.is_floating_point():
+        return NotImplemented
+    if call.name == "pad" and call.named("mode") != "constant":
+        return move(call, *call.args)
+    names = (argument.name for argument in call.target._schema.arguments)
+    places = [at for at, name in enumerate(names) if name in _DATA_ARGUMENTS]
+    numbers = [at for at in places if isinstance(call.args[at], int | float | None)]
+    args = [
+        torch.tensor(x or 0, dtype=torch.float64) if at in numbers else x
+        for at, x in enumerate(call.args)
+    ]
+    given = [x for x in leaves(args) if _is_real(x) and 0 not in x.shape]
+    given += [args[at] for at in places if not _is_real(args[at])]
+    data = limit_masks(m, given, call.softmax_ahead, added=False) if call.softmax_ahead else given
+    coding = call.destination or _common_coding(call, data)
+
+    codes: dict[int, Any] = {}
+    ends: list[int] = []
+    low_precision = coding.dtype != torch.int32
+    for original, x in zip(given, data, strict=True):
+        reals = reals_of(x)
+        if reals is None:
+            fixed = quantize(m, x, coding)
+            codes[id(original)], low_precision = fixed.data, low_precision and fixed.low_precision
+            ends += [fixed.low, fixed.high]
+        else:
+            stored = coding.encode(collapse(reals))
+            codes[id(original)] = stored.expand(reals.shape)
+            ends += map(int, stored.aminmax())
+
+    def coded(x: Any) -> Any:
+        return codes.get(id(x), x.to(coding.dtype) if _is_empty(x) else x)
+
+    args = Call(m, call.target, args).map(coded)
+    result = call.again([int(x) if at in numbers else x for at, x in enumerate(args)])
+    merged = m.value(m.cast(result, coding.dtype))
+    return Fixed(merged, coding.scale, coding.zero_point, min(ends), max(ends), low_precision)
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(x, Held) or (isinstance(x, torch.Tensor) and x.is_floating_point())
+
+
+def _is_empty(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.is_floating_point() and not x.numel()
+
+
+def _common_coding(call: Call, operands: list[Any]) -> Coding:
+    held = [materialize(call.m, x) for x in operands if reals_of(x) is None]
+    constants = [extremes(reals) for reals in map(reals_of, operands) if reals is not None]
+    if len({(x.width, x.scale, x.zero_point) for x in held}) == 1 and not any(map(any, constants)):
+        return Coding.of(held[0].width, held[0].scale, held[0].zero_point)
+    bounds = [*(x.bounds for x in held), *constants]
+    low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
+    if not held and set(constants) <= {(0, 0), (low, low)}:
+        return Coding.covering(torch.int8, low, high)
+    if not held or not all(x.low_precision for x in held):
+        return Coding.covering(torch.int32, low, high)
+    coding = Coding.covering(torch.int16, low, high)
+    return coding._replace(scale=held[0].scale * power_above(coding.scale / held[0].scale))
+
+
+def _accumulate(call: Call, base: Any, indices: list[Value | None], updates: Any, _: bool) -> Fixed:
+    """`index_put` that adds, at a scale at which every update could land on one element."""
+    m, parts = call.m, [materialize(call.m, x) for x in (base, updates)]
+    count = prod(broadcast_shape(*(tuple(at.shape) for at in indices if at is not None)))
+    reach = parts[0].peak * parts[0].scale + count * parts[1].peak * parts[1].scale
+    base, updates = (x.at(m, reach / WIDE).data for x in parts)
+    data = m.value(call.again([base, indices, updates, True]))
+    return Fixed(data, reach / WIDE, 0, -WIDE - count, WIDE + count)

@@ -1,0 +1,64 @@
+"""Sums, means and variances."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod, sqrt
+from typing import Any
+
+import torch
+
+from tosagen.errors import UnsupportedError
+from tosagen.integer.fixed_point.arithmetic import combine, multiply, total
+from tosagen.integer.fixed_point.constants import materialize
+from tosagen.integer.fixed_point.fixed import Fixed
+from tosagen.integer.fixed_point.powers import inverse_root
+from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.pooling import average_planes
+from tosagen.maths.reductions import axes
+
+
+@integer_lowering("sum", "mean")
+def reduce(call: Call, x: Any, *_: Any) -> Any:
+    m = call.m
+    if not m.result.is_floating_point():
+        return NotImplemented
+    x = materialize(m, x)
+    dims = axes(call.named("dim") or None, x.ndim)
+    if call.name == "mean" and x.ndim == 4 and dims == [2, 3]:
+        y = average_planes(m, x, call.destination)
+    else:
+        count = prod(x.shape[dim] for dim in dims) if call.name == "mean" else 1
+        y = total(m, x, dims).times(1 / count)
+    return y.moved(m.reshape(y.data, m.result.shape))
+
+
+@integer_lowering("var", "std")
+def variance(call: Call, x: Any, *_: Any) -> Fixed:
+    m, x = call.m, materialize(call.m, x)
+    dims = axes(call.named("dim") or None, x.ndim)
+    count, correction = prod(x.shape[dim] for dim in dims), call.named("correction")
+    freedom = count - (call.named("unbiased", 1) if correction is None else correction)
+    if freedom <= 0:
+        raise UnsupportedError("the variance of so few elements is NaN, which has no code")
+    deviations = replace(
+        combine(m, "SUB", x, total(m, x, dims).times(1 / count)), low_precision=False
+    )
+    y = total(m, multiply(m, deviations, deviations), dims).times(1 / freedom)
+    if call.name == "std":
+        positive = Fixed(m.value(m.maximum(y.data, 1)), y.scale, 0, 1, y.high)
+        inverse = inverse_root(m, positive, 2, precise=True)
+        y = multiply(m, y, inverse, reach=1.01 * sqrt(y.bounds[1]))
+    return y.moved(m.reshape(y.data, m.result.shape))
+
+
+@integer_lowering("cumsum")
+def cumulative_sum(call: Call, x: Any, dim: int, *_: Any) -> Any:
+    m = call.m
+    if not m.result.is_floating_point():
+        return NotImplemented
+    x = materialize(m, x)
+    count = x.shape[dim] if x.shape else 1
+    x = x.at(m, x.scale * max(count * x.peak / 2**30, 1))
+    sums = m.call(torch.ops.aten.cumsum.default, x.data, dim, dtype=torch.int32)
+    return Fixed(m.value(sums), x.scale, 0, count * min(x.low, 0), count * max(x.high, 0))

@@ -1,0 +1,1 @@
+"""What the quantiser and the integer lowering agree on about graphs with Q/DQ nodes."""

@@ -1,0 +1,1 @@
+"""Placing Q/DQ nodes in a float graph, and calibrating them. Only this package needs torchao."""

@@ -1,0 +1,76 @@
+"""Removing batch norms: into the weights before them, or else as a product and a sum.
+
+torchao folds them too, but regardless of whether the weights or the layer's output have other
+users, and it takes half a minute over a graph in which any is left.
+"""
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tosagen.aten.categories import BATCH_NORMS, CONVOLUTIONS
+from tosagen.errors import TosagenError
+from tosagen.quantizer.editing import (
+    Rewriter,
+    arguments,
+    name,
+    replace_parameters,
+    value,
+    varying_nodes,
+)
+from tosagen.quantizer.marks import FOLDED
+
+aten = torch.ops.aten
+
+
+def remove_batch_norms(model: GraphModule) -> None:
+    varying = varying_nodes(model.graph)
+
+    def reads_stored(node: Node) -> bool:
+        return all(n.op == "get_attr" and n not in varying for n in node.all_input_nodes[1:])
+
+    for norm in list(model.graph.nodes):
+        if "batch_norm" in name(norm) and arguments(norm).get("training"):
+            if arguments(norm).get("running_mean") is not None:
+                raise TosagenError(
+                    f"the batch norm {norm.name} is in training mode; call eval() before exporting"
+                )
+        elif name(norm) in BATCH_NORMS and reads_stored(norm):
+            layer, (gain, offset) = norm.all_input_nodes[0], _gain_and_offset(norm)
+            dense = name(layer) == "linear" and value(layer).ndim == 2
+            batched = name(layer) in CONVOLUTIONS and value(layer).ndim == value(layer.args[1]).ndim
+            if (dense or batched) and len(layer.users) == 1 and reads_stored(layer):
+                result = _fold(layer, gain, offset)
+                layer.meta[FOLDED] = norm.meta.get("nn_module_stack", {})
+            else:
+                result = _spell_out(Rewriter(norm), layer, gain, offset)
+            Rewriter(norm).finish(result if name(norm) == "batch_norm" else [result])
+    model.graph.eliminate_dead_code()
+    model.recompile()
+
+
+def _read(node: Node | None, default: float = 0.0) -> torch.Tensor:
+    return torch.tensor(default) if node is None else value(node).detach().double()
+
+
+def _gain_and_offset(norm: Node) -> tuple[torch.Tensor, torch.Tensor]:
+    given = arguments(norm)
+    gain = _read(given["weight"], 1.0) * torch.rsqrt(_read(given["running_var"]) + given["eps"])
+    return gain, _read(given["bias"]) - _read(given["running_mean"]) * gain
+
+
+def _fold(layer: Node, gain: torch.Tensor, offset: torch.Tensor) -> Node:
+    given = arguments(layer)
+    weight, bias = _read(given["weight"]), _read(given["bias"]) * gain + offset
+    if given.get("transposed") or "transpose" in name(layer):
+        groups = given["groups"]
+        gain = gain.view(groups, -1).repeat_interleave(len(weight) // groups, 0)
+    weight = weight * gain.view(*gain.shape, *(1,) * (weight.ndim - gain.ndim))
+    new, dtype = Rewriter(layer), value(layer).dtype
+    replace_parameters(layer, new.constant(weight.to(dtype)), new.constant(bias.to(dtype)))
+    return layer
+
+
+def _spell_out(new: Rewriter, x: Node, gain: torch.Tensor, offset: torch.Tensor) -> Node:
+    shape, dtype = (-1, *[1] * (value(x).ndim - 2)), value(x).dtype
+    factor, term = (new.constant(tensor.to(dtype).view(shape)) for tensor in (gain, offset))
+    return new(aten.add.Tensor, new(aten.mul.Tensor, x, factor), term)

@@ -1,0 +1,98 @@
+"""Which precision each part of a model gets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from typing import Any, TypeAlias
+
+import torch
+from torch.fx import Graph, Node
+
+from tosagen.core.specification import TosaSpecification
+from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.generated.enums import DType
+from tosagen.quantizer.marks import FOLDED
+
+ModuleSettings: TypeAlias = Mapping[str | type, torch.dtype | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    activations: torch.dtype
+    per_channel: bool
+
+    @property
+    def is_float(self) -> bool:
+        return self.activations == torch.float32
+
+
+class Settings:
+    """A default, and overrides by module path or class. The innermost module's wins."""
+
+    def __init__(self, spec: TosaSpecification, default: Setting, modules: ModuleSettings) -> None:
+        if not spec.support_integer():
+            raise UnsupportedError(f"{spec} has no integer profile to quantise for", ("+INT",))
+        self.default = _checked(default, spec)
+        self._overrides = {
+            _key(module): _checked(_overridden(default, module, changes), spec)
+            for module, changes in modules.items()
+        }
+
+    def of(self, node: Node) -> Setting:
+        matches = (self._overrides[key] for key in _keys(node) if key in self._overrides)
+        return next(matches, self.default)
+
+    def check_all_apply(self, graph: Graph) -> None:
+        """Refuse an override that matches nothing: it is most likely misspelt."""
+        known = {key for node in graph.nodes for key in _keys(node)}
+        for kind, name in self._overrides:
+            if (kind, name) not in known:
+                near = get_close_matches(name, [n for k, n in known if k == kind], 1)
+                hint = f"; did you mean {near[0]!r}?" if near else ""
+                raise TosagenError(f"the model runs no module with the {kind} {name!r}{hint}")
+
+
+def _key(module: str | type) -> tuple[str, str]:
+    if isinstance(module, str):
+        return "path", module
+    if isinstance(module, type):
+        return "class", f"{module.__module__}.{module.__qualname__}"
+    raise TosagenError(f"a module is named by its path or its class, not by {module!r}")
+
+
+def _keys(node: Node) -> Iterator[tuple[str, str]]:
+    stacks = (node.meta.get(key, {}) for key in ("nn_module_stack", FOLDED))
+    for path, kind in (module for stack in stacks for module in reversed(stack.values())):
+        yield "path", path
+        yield ("class", kind) if isinstance(kind, str) else _key(kind)
+        # A container such as ModuleList is never called, so it is not on the stack.
+        while "." in path and path.rpartition(".")[2].isdigit():
+            path = path.rpartition(".")[0]
+            yield "path", path
+
+
+def _overridden(default: Setting, module: object, changes: object) -> Setting:
+    if isinstance(changes, torch.dtype):
+        return replace(default, activations=changes)
+    names = [field.name for field in fields(Setting)]
+    if not isinstance(changes, Mapping) or not set(changes) <= set(names):
+        raise TosagenError(
+            f"the setting for {module!r} must be a dtype, or a dict with keys among {names},"
+            f" not {changes!r}"
+        )
+    return replace(default, **changes)
+
+
+def _checked(setting: Setting, spec: TosaSpecification) -> Setting:
+    if setting.activations not in (torch.int8, torch.int16, torch.float32):
+        raise TosagenError(
+            "activations must be torch.int8, torch.int16 or torch.float32,"
+            f" not {setting.activations!r}"
+        )
+    if setting.activations == torch.int16 and not spec.supports("CONV2D", input=DType.INT16):
+        raise UnsupportedError(f"int16 activations need +int16, which {spec} lacks", ("+int16",))
+    if setting.is_float and not spec.support_float():
+        raise UnsupportedError(f"float activations need +FP, which {spec} lacks", ("+FP",))
+    return setting

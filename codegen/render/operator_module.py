@@ -9,6 +9,7 @@ from tosagen.codegen.render.function import function_body
 from tosagen.codegen.render.names import Code, call, dtype_code, dtype_name, literal
 from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
 from tosagen.codegen.render.signatures import parameter, parameter_list, result_annotation
+from tosagen.codegen.render.visitor import visitor_context
 
 _TYPED_KINDS = ("tensor", "tensors", "constant", "shape")
 
@@ -43,19 +44,7 @@ def operator_context(plan: OperatorPlan, bindings: Sequence[Binding]) -> dict[st
         ),
         "table": plan.table,
         "unwritable": plan.unwritable,
-        "visitor": plan.namer.claim("".join(map(str.capitalize, plan.name.split("_"))) + "Visitor"),
-        "targets": (f"tosa.{plan.name}.default", *(binding.target for binding in bindings)),
-        "bindings": [
-            call(
-                "Binding",
-                target=binding.target,
-                recipe=binding.recipe,
-                arguments=Code(literal(binding.arguments)),
-                constants=binding.constants,
-                quantized=binding.quantized,
-            )
-            for binding in bindings
-        ],
+        **visitor_context(plan, bindings),
     }
 
 

@@ -13,7 +13,7 @@ IMPORTS = {
     "tosagen.core.packing": ("float_field", "integer_field", "packed"),
     "tosagen.core.parameters": ("Constant", "Implied", "Member", "Output", "Parameter"),
     "tosagen.core.registry": ("register_generated",),
-    "tosagen.core.type_rows": ("Row",),
+    "tosagen.core.type_rows": ("parse_rows",),
     "tosagen.core.visitor": ("Binding", "OperatorVisitor"),
     "..enums": ("DType", "Op"),
 }
@@ -24,7 +24,8 @@ _RESERVED = frozenset(
         *keyword.kwlist,
         *(name for names in IMPORTS.values() for name in names),
         *("bool", "bytes", "float", "int", "isinstance", "len", "list", "str", "tuple"),
-        *("OPERATOR", "OPERATORS", "arguments", "check", "graph", "self", "shapes", "types"),
+        *("OPERATOR", "OPERATORS", "TYPE_ROWS"),
+        *("arguments", "check", "graph", "self", "shapes", "types"),
         *("I", "O", "l"),
     }
 )

@@ -6,9 +6,10 @@ from typing import Any
 
 from tosagen.codegen.bindings import Binding
 from tosagen.codegen.render.function import function_body
-from tosagen.codegen.render.names import Code, call, dtype_code, dtype_name, literal
+from tosagen.codegen.render.names import Code, call, dtype_code
 from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
 from tosagen.codegen.render.signatures import parameter, parameter_list, result_annotation
+from tosagen.codegen.render.type_table import type_table
 from tosagen.codegen.render.visitor import visitor_context
 
 _TYPED_KINDS = ("tensor", "tensors", "constant", "shape")
@@ -31,7 +32,7 @@ def operator_context(plan: OperatorPlan, bindings: Sequence[Binding]) -> dict[st
         "body": function_body(plan),
         "parameters": [_parameter(plan, argument) for argument in plan.arguments],
         "type_variables": plan.operator.type_variables,
-        "rows": _rows(plan),
+        "rows": type_table(plan),
         "implied": tuple(
             call(
                 "Implied",
@@ -80,24 +81,6 @@ def _parameter(plan: OperatorPlan, argument: ArgumentPlan) -> Code:
         fields=tuple(argument.fields),
         writable=None if argument.writable else False,
     )
-
-
-def _rows(plan: OperatorPlan) -> list[Code]:
-    return [
-        call(
-            "Row",
-            tuple(map(_row_value, row.types)),
-            needs=Code(literal(plan.target.needs(row.needs))),
-            writable=False if plan.unwritable_types(row.types) else None,
-        )
-        for row in plan.operator.rows
-    ]
-
-
-def _row_value(value: str | None) -> Code | int | None:
-    if value is None:
-        return None
-    return int(value) if value.isdecimal() else dtype_code(dtype_name(value))
 
 
 def _give_notices(plan: OperatorPlan) -> None:

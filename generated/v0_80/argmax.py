@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Implied, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,15 @@ def argmax(graph: TosaGraph, input: Tensor, *, axis: int, output: Output = None)
     return output
 
 
+TYPE_ROWS = """
+in_t   out_t  needs
+INT16  INT32  BI|MI
+INT8   INT32  BI|MI
+BF16   INT32  MI
+FP16   INT32  MI
+FP32   INT32  MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ARGMAX,
     argmax,
@@ -37,13 +46,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.INT32), needs=("MI",)),
-        Row((DType.FP16, DType.INT32), needs=("MI",)),
-        Row((DType.FP32, DType.INT32), needs=("MI",)),
-        Row((DType.INT16, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT32), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     implied=(Implied("nan_mode", value="PROPAGATE", floats_only=True),),
     attribute_table="AxisAttribute",
 )

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -32,6 +32,13 @@ def bitwise_or(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT16     BI|MI
+INT32     BI|MI
+INT8      BI|MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.BITWISE_OR,
     bitwise_or,
@@ -41,11 +48,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.INT16,), needs=("BI", "MI")),
-        Row((DType.INT32,), needs=("BI", "MI")),
-        Row((DType.INT8,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
 )
 
 

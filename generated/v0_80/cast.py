@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Implied, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,44 @@ def cast(graph: TosaGraph, input: Tensor, *, output: Output = None) -> Tensor:
     return output
 
 
+TYPE_ROWS = """
+in_t   out_t  needs
+BOOL   INT16  BI|MI
+BOOL   INT32  BI|MI
+BOOL   INT8   BI|MI
+INT16  BOOL   BI|MI
+INT16  INT32  BI|MI
+INT16  INT8   BI|MI
+INT32  BOOL   BI|MI
+INT32  INT16  BI|MI
+INT32  INT8   BI|MI
+INT8   BOOL   BI|MI
+INT8   INT16  BI|MI
+INT8   INT32  BI|MI
+BF16   FP32   MI
+BF16   INT16  MI
+BF16   INT32  MI
+BF16   INT8   MI
+FP16   FP32   MI
+FP16   INT16  MI
+FP16   INT32  MI
+FP16   INT8   MI
+FP32   BF16   MI
+FP32   FP16   MI
+FP32   INT16  MI
+FP32   INT32  MI
+FP32   INT8   MI
+INT16  BF16   MI
+INT16  FP16   MI
+INT16  FP32   MI
+INT32  BF16   MI
+INT32  FP16   MI
+INT32  FP32   MI
+INT8   BF16   MI
+INT8   FP16   MI
+INT8   FP32   MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CAST,
     cast,
@@ -36,42 +74,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.FP32), needs=("MI",)),
-        Row((DType.BF16, DType.INT16), needs=("MI",)),
-        Row((DType.BF16, DType.INT32), needs=("MI",)),
-        Row((DType.BF16, DType.INT8), needs=("MI",)),
-        Row((DType.BOOL, DType.INT16), needs=("BI", "MI")),
-        Row((DType.BOOL, DType.INT32), needs=("BI", "MI")),
-        Row((DType.BOOL, DType.INT8), needs=("BI", "MI")),
-        Row((DType.FP16, DType.FP32), needs=("MI",)),
-        Row((DType.FP16, DType.INT16), needs=("MI",)),
-        Row((DType.FP16, DType.INT32), needs=("MI",)),
-        Row((DType.FP16, DType.INT8), needs=("MI",)),
-        Row((DType.FP32, DType.BF16), needs=("MI",)),
-        Row((DType.FP32, DType.FP16), needs=("MI",)),
-        Row((DType.FP32, DType.INT16), needs=("MI",)),
-        Row((DType.FP32, DType.INT32), needs=("MI",)),
-        Row((DType.FP32, DType.INT8), needs=("MI",)),
-        Row((DType.INT16, DType.BF16), needs=("MI",)),
-        Row((DType.INT16, DType.BOOL), needs=("BI", "MI")),
-        Row((DType.INT16, DType.FP16), needs=("MI",)),
-        Row((DType.INT16, DType.FP32), needs=("MI",)),
-        Row((DType.INT16, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT16, DType.INT8), needs=("BI", "MI")),
-        Row((DType.INT32, DType.BF16), needs=("MI",)),
-        Row((DType.INT32, DType.BOOL), needs=("BI", "MI")),
-        Row((DType.INT32, DType.FP16), needs=("MI",)),
-        Row((DType.INT32, DType.FP32), needs=("MI",)),
-        Row((DType.INT32, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT32, DType.INT8), needs=("BI", "MI")),
-        Row((DType.INT8, DType.BF16), needs=("MI",)),
-        Row((DType.INT8, DType.BOOL), needs=("BI", "MI")),
-        Row((DType.INT8, DType.FP16), needs=("MI",)),
-        Row((DType.INT8, DType.FP32), needs=("MI",)),
-        Row((DType.INT8, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT32), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     implied=(Implied("input_unsigned", value=False),),
 )
 

@@ -7,7 +7,7 @@ from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.packing import float_field, integer_field
 from tosagen.core.parameters import Constant, Implied, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -45,6 +45,15 @@ def clamp(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT16     BI|MI
+INT8      BI|MI
+BF16      MI
+FP16      MI
+FP32      MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CLAMP,
     clamp,
@@ -59,13 +68,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("MI",)),
-        Row((DType.FP16,), needs=("MI",)),
-        Row((DType.FP32,), needs=("MI",)),
-        Row((DType.INT16,), needs=("BI", "MI")),
-        Row((DType.INT8,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     implied=(Implied("nan_mode", value="PROPAGATE", floats_only=True),),
     attribute_table="ClampAttribute",
 )

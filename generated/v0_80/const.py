@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,20 @@ def const(graph: TosaGraph, *, values: Constant, output: Output = None) -> Tenso
     return output
 
 
+TYPE_ROWS = """
+out_t  needs
+BOOL   BI|MI
+INT16  BI|MI
+INT32  BI|MI
+INT48  BI|MI
+INT4   BI|MI
+INT8   BI|MI
+SHAPE  BI|MI
+BF16   MI
+FP16   MI
+FP32   MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CONST,
     const,
@@ -36,18 +50,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("MI",)),
-        Row((DType.BOOL,), needs=("BI", "MI")),
-        Row((DType.FP16,), needs=("MI",)),
-        Row((DType.FP32,), needs=("MI",)),
-        Row((DType.INT16,), needs=("BI", "MI")),
-        Row((DType.INT32,), needs=("BI", "MI")),
-        Row((DType.INT48,), needs=("BI", "MI")),
-        Row((DType.INT4,), needs=("BI", "MI")),
-        Row((DType.INT8,), needs=("BI", "MI")),
-        Row((DType.SHAPE,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
 )
 
 

@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Implied, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -99,6 +99,17 @@ def depthwise_conv2d(
     return output
 
 
+TYPE_ROWS = """
+in_t   weight_t  out_t  needs
+INT16  INT8      INT48  BI|MI
+INT8   INT4      INT32  BI|MI
+INT8   INT8      INT32  BI|MI
+BF16   BF16      FP32   MI
+FP16   FP16      FP16   MI
+FP16   FP16      FP32   MI
+FP32   FP32      FP32   MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.DEPTHWISE_CONV2D,
     depthwise_conv2d,
@@ -138,15 +149,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t", min_rank=4),
     ),
     type_variables=("in_t", "weight_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.BF16, DType.FP32), needs=("MI",)),
-        Row((DType.FP16, DType.FP16, DType.FP16), needs=("MI",)),
-        Row((DType.FP16, DType.FP16, DType.FP32), needs=("MI",)),
-        Row((DType.FP32, DType.FP32, DType.FP32), needs=("MI",)),
-        Row((DType.INT16, DType.INT8, DType.INT48), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT4, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT8, DType.INT32), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     implied=(Implied("acc_type", type_of="bias"),),
     attribute_table="ConvAttribute",
 )

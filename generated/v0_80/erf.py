@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,13 @@ def erf(graph: TosaGraph, input: Tensor, *, output: Output = None) -> Tensor:
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+BF16      MI
+FP16      MI
+FP32      MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ERF,
     erf,
@@ -36,11 +43,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("MI",)),
-        Row((DType.FP16,), needs=("MI",)),
-        Row((DType.FP32,), needs=("MI",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
 )
 
 

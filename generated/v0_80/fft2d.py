@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -71,6 +71,11 @@ def fft2d(
     return output_real, output_imag
 
 
+TYPE_ROWS = """
+in_out_t  needs
+FP32      MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.FFT2D,
     fft2d,
@@ -90,7 +95,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output_imag", "output", "tensor", variable="in_out_t", min_rank=3),
     ),
     type_variables=("in_out_t",),
-    rows=(Row((DType.FP32,), needs=("MI",)),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="FFTAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -30,6 +30,14 @@ def greater(graph: TosaGraph, input1: Tensor, input2: Tensor, *, output: Output 
     return output
 
 
+TYPE_ROWS = """
+in_t   out_t  needs
+INT32  BOOL   BI|MI
+BF16   BOOL   MI
+FP16   BOOL   MI
+FP32   BOOL   MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.GREATER,
     greater,
@@ -39,12 +47,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.BOOL), needs=("MI",)),
-        Row((DType.FP16, DType.BOOL), needs=("MI",)),
-        Row((DType.FP32, DType.BOOL), needs=("MI",)),
-        Row((DType.INT32, DType.BOOL), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
 )
 
 

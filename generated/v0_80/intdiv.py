@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -30,6 +30,12 @@ def intdiv(graph: TosaGraph, input1: Tensor, input2: Tensor, *, output: Output =
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT32     BI|MI
+SHAPE     BI|MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.INTDIV,
     intdiv,
@@ -39,10 +45,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.INT32,), needs=("BI", "MI")),
-        Row((DType.SHAPE,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
 )
 
 

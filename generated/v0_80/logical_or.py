@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -32,6 +32,11 @@ def logical_or(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+BOOL      BI|MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.LOGICAL_OR,
     logical_or,
@@ -41,7 +46,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(Row((DType.BOOL,), needs=("BI", "MI")),),
+    rows=parse_rows(TYPE_ROWS, DType),
 )
 
 

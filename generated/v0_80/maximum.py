@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Implied, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -30,6 +30,14 @@ def maximum(graph: TosaGraph, input1: Tensor, input2: Tensor, *, output: Output 
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT32     BI|MI
+BF16      MI
+FP16      MI
+FP32      MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.MAXIMUM,
     maximum,
@@ -39,12 +47,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("MI",)),
-        Row((DType.FP16,), needs=("MI",)),
-        Row((DType.FP32,), needs=("MI",)),
-        Row((DType.INT32,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     implied=(Implied("nan_mode", value="PROPAGATE", floats_only=True),),
 )
 

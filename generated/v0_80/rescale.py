@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -83,6 +83,22 @@ def rescale(
     return output
 
 
+TYPE_ROWS = """
+in_t   out_t  needs
+INT16  INT16  BI|MI
+INT16  INT32  BI|MI
+INT16  INT8   BI|MI
+INT32  INT16  BI|MI
+INT32  INT32  BI|MI
+INT32  INT8   BI|MI
+INT48  INT16  BI|MI
+INT48  INT32  BI|MI
+INT48  INT8   BI|MI
+INT8   INT16  BI|MI
+INT8   INT32  BI|MI
+INT8   INT8   BI|MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RESCALE,
     rescale,
@@ -137,20 +153,7 @@ OPERATOR = OperatorDefinition(
         ),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.INT16, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT16, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT16, DType.INT8), needs=("BI", "MI")),
-        Row((DType.INT32, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT32, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT32, DType.INT8), needs=("BI", "MI")),
-        Row((DType.INT48, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT48, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT48, DType.INT8), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT8), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="RescaleAttribute",
 )
 

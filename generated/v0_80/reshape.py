@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -30,6 +30,17 @@ def reshape(graph: TosaGraph, input1: Tensor, shape: Constant, *, output: Output
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+BOOL      BI|MI
+INT16     BI|MI
+INT32     BI|MI
+INT8      BI|MI
+BF16      MI
+FP16      MI
+FP32      MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RESHAPE,
     reshape,
@@ -39,15 +50,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=1),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("MI",)),
-        Row((DType.BOOL,), needs=("BI", "MI")),
-        Row((DType.FP16,), needs=("MI",)),
-        Row((DType.FP32,), needs=("MI",)),
-        Row((DType.INT16,), needs=("BI", "MI")),
-        Row((DType.INT32,), needs=("BI", "MI")),
-        Row((DType.INT8,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ReshapeAttribute",
 )
 

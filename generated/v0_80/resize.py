@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -61,6 +61,17 @@ def resize(
     return output
 
 
+TYPE_ROWS = """
+resize_t  in_t   out_t  needs
+INT16     INT16  INT16  BI|MI
+INT16     INT16  INT48  BI|MI
+INT16     INT8   INT32  BI|MI
+INT16     INT8   INT8   BI|MI
+BF16      BF16   BF16   MI
+FP16      FP16   FP16   MI
+FP32      FP32   FP32   MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RESIZE,
     resize,
@@ -73,15 +84,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t", min_rank=4),
     ),
     type_variables=("resize_t", "in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.BF16, DType.BF16), needs=("MI",)),
-        Row((DType.FP16, DType.FP16, DType.FP16), needs=("MI",)),
-        Row((DType.FP32, DType.FP32, DType.FP32), needs=("MI",)),
-        Row((DType.INT16, DType.INT16, DType.INT16), needs=("BI", "MI")),
-        Row((DType.INT16, DType.INT16, DType.INT48), needs=("BI", "MI")),
-        Row((DType.INT16, DType.INT8, DType.INT32), needs=("BI", "MI")),
-        Row((DType.INT16, DType.INT8, DType.INT8), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ResizeAttribute",
 )
 

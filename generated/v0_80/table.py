@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -31,6 +31,12 @@ def table(graph: TosaGraph, input: Tensor, *, table: Constant, output: Output = 
     return output
 
 
+TYPE_ROWS = """
+in_t   table_t  out_t  TABLE_SIZE  needs
+INT16  INT16    INT32  513         BI|MI
+INT8   INT8     INT8   256         BI|MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.TABLE,
     table,
@@ -40,10 +46,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "table_t", "out_t", "TABLE_SIZE"),
-    rows=(
-        Row((DType.INT16, DType.INT16, DType.INT32, 513), needs=("BI", "MI")),
-        Row((DType.INT8, DType.INT8, DType.INT8, 256), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="TableAttribute",
 )
 

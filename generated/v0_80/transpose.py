@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -34,6 +34,17 @@ def transpose(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+BOOL      BI|MI
+INT16     BI|MI
+INT32     BI|MI
+INT8      BI|MI
+BF16      MI
+FP16      MI
+FP32      MI
+"""
+
 OPERATOR = OperatorDefinition(
     Op.TRANSPOSE,
     transpose,
@@ -43,15 +54,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=1),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("MI",)),
-        Row((DType.BOOL,), needs=("BI", "MI")),
-        Row((DType.FP16,), needs=("MI",)),
-        Row((DType.FP32,), needs=("MI",)),
-        Row((DType.INT16,), needs=("BI", "MI")),
-        Row((DType.INT32,), needs=("BI", "MI")),
-        Row((DType.INT8,), needs=("BI", "MI")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="TransposeAttribute",
 )
 

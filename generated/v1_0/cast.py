@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Implied, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,56 @@ def cast(graph: TosaGraph, input: Tensor, *, output: Output = None) -> Tensor:
     return output
 
 
+TYPE_ROWS = """
+in_t     out_t    needs
+BOOL     INT16    INT
+BOOL     INT32    INT
+BOOL     INT8     INT
+INT16    BOOL     INT
+INT16    INT32    INT
+INT16    INT8     INT
+INT32    BOOL     INT
+INT32    INT16    INT
+INT32    INT8     INT
+INT8     BOOL     INT
+INT8     INT16    INT
+INT8     INT32    INT
+FP16     FP32     FP
+FP16     INT16    FP
+FP16     INT32    FP
+FP16     INT8     FP
+FP32     FP16     FP
+FP32     INT16    FP
+FP32     INT32    FP
+FP32     INT8     FP
+INT16    FP16     FP
+INT16    FP32     FP
+INT32    FP16     FP
+INT32    FP32     FP
+INT8     FP16     FP
+INT8     FP32     FP
+BF16     FP32     bf16
+BF16     INT16    bf16
+BF16     INT32    bf16
+BF16     INT8     bf16
+FP32     BF16     bf16
+INT16    BF16     bf16
+INT32    BF16     bf16
+INT8     BF16     bf16
+FP16     FP8E4M3  fp8e4m3
+FP32     FP8E4M3  fp8e4m3
+FP8E4M3  FP16     fp8e4m3
+FP8E4M3  FP32     fp8e4m3
+FP16     FP8E5M2  fp8e5m2
+FP32     FP8E5M2  fp8e5m2
+FP8E5M2  FP16     fp8e5m2
+FP8E5M2  FP32     fp8e5m2
+BF16     FP8E4M3  bf16+fp8e4m3
+FP8E4M3  BF16     bf16+fp8e4m3
+BF16     FP8E5M2  bf16+fp8e5m2
+FP8E5M2  BF16     bf16+fp8e5m2
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CAST,
     cast,
@@ -36,54 +86,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.FP32), needs=("bf16",)),
-        Row((DType.BF16, DType.FP8E4M3), needs=("bf16+fp8e4m3",)),
-        Row((DType.BF16, DType.FP8E5M2), needs=("bf16+fp8e5m2",)),
-        Row((DType.BF16, DType.INT16), needs=("bf16",)),
-        Row((DType.BF16, DType.INT32), needs=("bf16",)),
-        Row((DType.BF16, DType.INT8), needs=("bf16",)),
-        Row((DType.BOOL, DType.INT16), needs=("INT",)),
-        Row((DType.BOOL, DType.INT32), needs=("INT",)),
-        Row((DType.BOOL, DType.INT8), needs=("INT",)),
-        Row((DType.FP16, DType.FP32), needs=("FP",)),
-        Row((DType.FP16, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.FP16, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.FP16, DType.INT16), needs=("FP",)),
-        Row((DType.FP16, DType.INT32), needs=("FP",)),
-        Row((DType.FP16, DType.INT8), needs=("FP",)),
-        Row((DType.FP32, DType.BF16), needs=("bf16",)),
-        Row((DType.FP32, DType.FP16), needs=("FP",)),
-        Row((DType.FP32, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.FP32, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.FP32, DType.INT16), needs=("FP",)),
-        Row((DType.FP32, DType.INT32), needs=("FP",)),
-        Row((DType.FP32, DType.INT8), needs=("FP",)),
-        Row((DType.FP8E4M3, DType.BF16), needs=("bf16+fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.FP16), needs=("fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.FP32), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2, DType.BF16), needs=("bf16+fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.FP16), needs=("fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.FP32), needs=("fp8e5m2",)),
-        Row((DType.INT16, DType.BF16), needs=("bf16",)),
-        Row((DType.INT16, DType.BOOL), needs=("INT",)),
-        Row((DType.INT16, DType.FP16), needs=("FP",)),
-        Row((DType.INT16, DType.FP32), needs=("FP",)),
-        Row((DType.INT16, DType.INT32), needs=("INT",)),
-        Row((DType.INT16, DType.INT8), needs=("INT",)),
-        Row((DType.INT32, DType.BF16), needs=("bf16",)),
-        Row((DType.INT32, DType.BOOL), needs=("INT",)),
-        Row((DType.INT32, DType.FP16), needs=("FP",)),
-        Row((DType.INT32, DType.FP32), needs=("FP",)),
-        Row((DType.INT32, DType.INT16), needs=("INT",)),
-        Row((DType.INT32, DType.INT8), needs=("INT",)),
-        Row((DType.INT8, DType.BF16), needs=("bf16",)),
-        Row((DType.INT8, DType.BOOL), needs=("INT",)),
-        Row((DType.INT8, DType.FP16), needs=("FP",)),
-        Row((DType.INT8, DType.FP32), needs=("FP",)),
-        Row((DType.INT8, DType.INT16), needs=("INT",)),
-        Row((DType.INT8, DType.INT32), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     implied=(Implied("input_unsigned", value=False),),
     attribute_table="CastAttribute",
 )

@@ -7,7 +7,7 @@ from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.packing import packed
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -56,6 +56,15 @@ def clamp(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT8      INT
+FP16      FP
+FP32      FP
+BF16      bf16
+INT16     int16
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CLAMP,
     clamp,
@@ -75,13 +84,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.INT16,), needs=("int16",)),
-        Row((DType.INT8,), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ClampAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,21 @@ def const(graph: TosaGraph, *, values: Constant, output: Output = None) -> Tenso
     return output
 
 
+TYPE_ROWS = """
+out_t    needs
+BOOL     INT|FP
+INT16    INT|FP
+INT32    INT|FP
+INT8     INT|FP
+FP16     FP
+FP32     FP
+BF16     bf16
+FP8E4M3  fp8e4m3
+FP8E5M2  fp8e5m2
+INT48    int16
+INT4     int4
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CONST,
     const,
@@ -36,19 +51,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.BOOL,), needs=("INT", "FP")),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.FP8E4M3,), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2,), needs=("fp8e5m2",)),
-        Row((DType.INT16,), needs=("INT", "FP")),
-        Row((DType.INT32,), needs=("INT", "FP")),
-        Row((DType.INT48,), needs=("int16",)),
-        Row((DType.INT4,), needs=("int4",)),
-        Row((DType.INT8,), needs=("INT", "FP")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ConstAttribute",
 )
 

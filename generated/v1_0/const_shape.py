@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,11 @@ def const_shape(graph: TosaGraph, *, values: Constant, output: Output = None) ->
     return output
 
 
+TYPE_ROWS = """
+needs
+INT|FP
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CONST_SHAPE,
     const_shape,
@@ -35,7 +40,7 @@ OPERATOR = OperatorDefinition(
         Parameter("values", "attribute", "data"),
         Parameter("output", "output", "shape", dtype=DType.SHAPE),
     ),
-    rows=(Row((), needs=("INT", "FP")),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ConstShapeAttribute",
 )
 

@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -80,6 +80,17 @@ def max_pool2d(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT8      INT
+FP16      FP
+FP32      FP
+BF16      bf16
+FP8E4M3   fp8e4m3
+FP8E5M2   fp8e5m2
+INT16     int16
+"""
+
 OPERATOR = OperatorDefinition(
     Op.MAX_POOL2D,
     max_pool2d,
@@ -100,15 +111,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=4),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.FP8E4M3,), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2,), needs=("fp8e5m2",)),
-        Row((DType.INT16,), needs=("int16",)),
-        Row((DType.INT8,), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="MaxPool2dAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -35,6 +35,16 @@ def mul(
     return output
 
 
+TYPE_ROWS = """
+in_t   out_t  needs
+INT16  INT32  INT
+INT8   INT32  INT
+INT32  INT32  INT|FP
+FP16   FP16   FP
+FP32   FP32   FP
+BF16   BF16   bf16
+"""
+
 OPERATOR = OperatorDefinition(
     Op.MUL,
     mul,
@@ -54,14 +64,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.BF16), needs=("bf16",)),
-        Row((DType.FP16, DType.FP16), needs=("FP",)),
-        Row((DType.FP32, DType.FP32), needs=("FP",)),
-        Row((DType.INT16, DType.INT32), needs=("INT",)),
-        Row((DType.INT32, DType.INT32), needs=("INT", "FP")),
-        Row((DType.INT8, DType.INT32), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="MulAttribute",
 )
 

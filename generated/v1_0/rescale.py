@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -87,6 +87,22 @@ def rescale(
     return output
 
 
+TYPE_ROWS = """
+in_t   out_t  needs
+INT16  INT16  INT
+INT16  INT32  INT
+INT16  INT8   INT
+INT32  INT16  INT
+INT32  INT32  INT
+INT32  INT8   INT
+INT8   INT16  INT
+INT8   INT32  INT
+INT8   INT8   INT
+INT48  INT16  int16
+INT48  INT32  int16
+INT48  INT8   int16
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RESCALE,
     rescale,
@@ -145,20 +161,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.INT16, DType.INT16), needs=("INT",)),
-        Row((DType.INT16, DType.INT32), needs=("INT",)),
-        Row((DType.INT16, DType.INT8), needs=("INT",)),
-        Row((DType.INT32, DType.INT16), needs=("INT",)),
-        Row((DType.INT32, DType.INT32), needs=("INT",)),
-        Row((DType.INT32, DType.INT8), needs=("INT",)),
-        Row((DType.INT48, DType.INT16), needs=("int16",)),
-        Row((DType.INT48, DType.INT32), needs=("int16",)),
-        Row((DType.INT48, DType.INT8), needs=("int16",)),
-        Row((DType.INT8, DType.INT16), needs=("INT",)),
-        Row((DType.INT8, DType.INT32), needs=("INT",)),
-        Row((DType.INT8, DType.INT8), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="RescaleAttribute",
 )
 

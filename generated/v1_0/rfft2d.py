@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -60,6 +60,11 @@ def rfft2d(
     return output_real, output_imag
 
 
+TYPE_ROWS = """
+in_out_t  needs
+FP32      fft
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RFFT2D,
     rfft2d,
@@ -77,7 +82,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output_imag", "output", "tensor", variable="in_out_t", min_rank=3),
     ),
     type_variables=("in_out_t",),
-    rows=(Row((DType.FP32,), needs=("fft",)),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="RFFT2dAttribute",
 )
 

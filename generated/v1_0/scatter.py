@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -51,6 +51,18 @@ def scatter(
     return values_out
 
 
+TYPE_ROWS = """
+index_t  in_out_t  needs
+INT32    INT16     INT
+INT32    INT32     INT
+INT32    INT8      INT
+INT32    FP16      FP
+INT32    FP32      FP
+INT32    BF16      bf16
+INT32    FP8E4M3   fp8e4m3
+INT32    FP8E5M2   fp8e5m2
+"""
+
 OPERATOR = OperatorDefinition(
     Op.SCATTER,
     scatter,
@@ -61,16 +73,7 @@ OPERATOR = OperatorDefinition(
         Parameter("values_out", "output", "tensor", variable="in_out_t", min_rank=3),
     ),
     type_variables=("index_t", "in_out_t"),
-    rows=(
-        Row((DType.INT32, DType.BF16), needs=("bf16",)),
-        Row((DType.INT32, DType.FP16), needs=("FP",)),
-        Row((DType.INT32, DType.FP32), needs=("FP",)),
-        Row((DType.INT32, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.INT32, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.INT32, DType.INT16), needs=("INT",)),
-        Row((DType.INT32, DType.INT32), needs=("INT",)),
-        Row((DType.INT32, DType.INT8), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ScatterAttribute",
 )
 

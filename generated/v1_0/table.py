@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -32,6 +32,12 @@ def table(graph: TosaGraph, input1: Tensor, table: Constant, *, output: Output =
     return output
 
 
+TYPE_ROWS = """
+in_t   table_t  out_t  TABLE_SIZE  needs
+INT8   INT8     INT8   256         INT
+INT16  INT16    INT32  513         int16
+"""
+
 OPERATOR = OperatorDefinition(
     Op.TABLE,
     table,
@@ -48,10 +54,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "table_t", "out_t", "TABLE_SIZE"),
-    rows=(
-        Row((DType.INT16, DType.INT16, DType.INT32, 513), needs=("int16",)),
-        Row((DType.INT8, DType.INT8, DType.INT8, 256), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="TableAttribute",
 )
 

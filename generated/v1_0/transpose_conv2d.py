@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -100,6 +100,19 @@ def transpose_conv2d(
     return output
 
 
+TYPE_ROWS = """
+in_t     weight_t  out_t  acc_t  needs
+INT8     INT8      INT32  INT32  INT
+FP16     FP16      FP16   FP16   FP
+FP16     FP16      FP16   FP32   FP
+FP32     FP32      FP32   FP32   FP
+BF16     BF16      BF16   FP32   bf16
+FP8E4M3  FP8E4M3   FP16   FP16   fp8e4m3
+FP8E5M2  FP8E5M2   FP16   FP16   fp8e5m2
+INT16    INT8      INT48  INT48  int16
+INT8     INT4      INT32  INT32  int4
+"""
+
 OPERATOR = OperatorDefinition(
     Op.TRANSPOSE_CONV2D,
     transpose_conv2d,
@@ -149,17 +162,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t", min_rank=4),
     ),
     type_variables=("in_t", "weight_t", "out_t", "acc_t"),
-    rows=(
-        Row((DType.BF16, DType.BF16, DType.BF16, DType.FP32), needs=("bf16",)),
-        Row((DType.FP16, DType.FP16, DType.FP16, DType.FP16), needs=("FP",)),
-        Row((DType.FP16, DType.FP16, DType.FP16, DType.FP32), needs=("FP",)),
-        Row((DType.FP32, DType.FP32, DType.FP32, DType.FP32), needs=("FP",)),
-        Row((DType.FP8E4M3, DType.FP8E4M3, DType.FP16, DType.FP16), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2, DType.FP8E5M2, DType.FP16, DType.FP16), needs=("fp8e5m2",)),
-        Row((DType.INT16, DType.INT8, DType.INT48, DType.INT48), needs=("int16",)),
-        Row((DType.INT8, DType.INT4, DType.INT32, DType.INT32), needs=("int4",)),
-        Row((DType.INT8, DType.INT8, DType.INT32, DType.INT32), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="TransposeConv2dAttribute",
 )
 

@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import TosaGraph
 from tosagen.core.parameters import Constant, Member, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -45,6 +45,13 @@ def variable(
     check.declare_variable(name, var_shape, type, initial_value)
 
 
+TYPE_ROWS = """
+in_t  needs
+FP16  FP+variable
+FP32  FP+variable
+INT8  INT+variable
+"""
+
 OPERATOR = OperatorDefinition(
     Op.VARIABLE,
     variable,
@@ -55,11 +62,7 @@ OPERATOR = OperatorDefinition(
         Parameter("initial_value", "attribute", "data", variable="in_t", required=False),
     ),
     type_variables=("in_t",),
-    rows=(
-        Row((DType.FP16,), needs=("FP+variable",)),
-        Row((DType.FP32,), needs=("FP+variable",)),
-        Row((DType.INT8,), needs=("INT+variable",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="VariableAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -27,6 +27,13 @@ def variable_read(graph: TosaGraph, *, name: str, output1: Output = None) -> Ten
     return output1
 
 
+TYPE_ROWS = """
+out_t  needs
+FP16   FP+variable
+FP32   FP+variable
+INT8   INT+variable
+"""
+
 OPERATOR = OperatorDefinition(
     Op.VARIABLE_READ,
     variable_read,
@@ -35,11 +42,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output1", "output", "tensor", variable="out_t"),
     ),
     type_variables=("out_t",),
-    rows=(
-        Row((DType.FP16,), needs=("FP+variable",)),
-        Row((DType.FP32,), needs=("FP+variable",)),
-        Row((DType.INT8,), needs=("INT+variable",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="VariableReadAttribute",
 )
 

@@ -8,10 +8,10 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
-from ..enums import Op
+from ..enums import DType, Op
 
 
 def while_loop(
@@ -47,6 +47,11 @@ def while_loop(
     return output_list
 
 
+TYPE_ROWS = """
+needs
+controlflow
+"""
+
 OPERATOR = OperatorDefinition(
     Op.WHILE_LOOP,
     while_loop,
@@ -56,7 +61,7 @@ OPERATOR = OperatorDefinition(
         Parameter("body_graph", "attribute", "graph", fields=("body_graph",)),
         Parameter("output_list", "output", "tensors"),
     ),
-    rows=(Row((), needs=("controlflow",)),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="WhileLoopAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -30,6 +30,15 @@ def add(graph: TosaGraph, input1: Tensor, input2: Tensor, *, output: Output = No
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT32     INT|FP
+FP16      FP
+FP32      FP
+BF16      bf16
+INT64     int64
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ADD,
     add,
@@ -39,13 +48,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.INT32,), needs=("INT", "FP")),
-        Row((DType.INT64,), needs=("int64",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="AddAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -47,6 +47,26 @@ def argmax(
     return output
 
 
+TYPE_ROWS = """
+in_t     out_t  needs
+INT8     INT32  INT
+FP16     INT32  FP
+FP32     INT32  FP
+BF16     INT32  bf16
+FP8E4M3  INT32  fp8e4m3
+FP8E5M2  INT32  fp8e5m2
+INT16    INT32  int16
+INT16    INT64  int64
+INT32    INT64  int64
+INT64    INT64  int64
+INT8     INT64  int64
+FP16     INT64  FP+int64
+FP32     INT64  FP+int64
+BF16     INT64  bf16+int64
+FP8E4M3  INT64  fp8e4m3+int64
+FP8E5M2  INT64  fp8e5m2+int64
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ARGMAX,
     argmax,
@@ -65,24 +85,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.INT32), needs=("bf16",)),
-        Row((DType.BF16, DType.INT64), needs=("bf16+int64",)),
-        Row((DType.FP16, DType.INT32), needs=("FP",)),
-        Row((DType.FP16, DType.INT64), needs=("FP+int64",)),
-        Row((DType.FP32, DType.INT32), needs=("FP",)),
-        Row((DType.FP32, DType.INT64), needs=("FP+int64",)),
-        Row((DType.FP8E4M3, DType.INT32), needs=("fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.INT64), needs=("fp8e4m3+int64",)),
-        Row((DType.FP8E5M2, DType.INT32), needs=("fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.INT64), needs=("fp8e5m2+int64",)),
-        Row((DType.INT16, DType.INT32), needs=("int16",)),
-        Row((DType.INT16, DType.INT64), needs=("int64",)),
-        Row((DType.INT32, DType.INT64), needs=("int64",)),
-        Row((DType.INT64, DType.INT64), needs=("int64",)),
-        Row((DType.INT8, DType.INT32), needs=("INT",)),
-        Row((DType.INT8, DType.INT64), needs=("int64",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ArgMaxAttribute",
 )
 

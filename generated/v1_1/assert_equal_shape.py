@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import TosaGraph
 from tosagen.core.parameters import Constant, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -34,6 +34,11 @@ def assert_equal_shape(
     )
 
 
+TYPE_ROWS = """
+shape_t  needs
+SHAPE    shape
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ASSERT_EQUAL_SHAPE,
     assert_equal_shape,
@@ -43,7 +48,7 @@ OPERATOR = OperatorDefinition(
         Parameter("allow_broadcast", "attribute", "bool", fields=("allow_broadcast",)),
     ),
     type_variables=("shape_t",),
-    rows=(Row((DType.SHAPE,), needs=("shape",)),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="AssertEqualShapeAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -31,6 +31,122 @@ def cast(
     return output
 
 
+TYPE_ROWS = """
+in_t                   out_t                  needs
+BOOL                   INT16                  INT
+BOOL                   INT32                  INT
+BOOL                   INT8                   INT
+INT16                  BOOL                   INT
+INT16                  INT32                  INT
+INT16                  INT8                   INT
+INT32                  BOOL                   INT
+INT32                  INT16                  INT
+INT32                  INT8                   INT
+INT8                   BOOL                   INT
+INT8                   INT16                  INT
+INT8                   INT32                  INT
+BOOL                   FP32                   FP
+FP16                   FP32                   FP
+FP16                   INT16                  FP
+FP16                   INT32                  FP
+FP16                   INT8                   FP
+FP32                   BOOL                   FP
+FP32                   FP16                   FP
+FP32                   INT16                  FP
+FP32                   INT32                  FP
+FP32                   INT8                   FP
+INT16                  FP16                   FP
+INT16                  FP32                   FP
+INT32                  FP16                   FP
+INT32                  FP32                   FP
+INT8                   FP16                   FP
+INT8                   FP32                   FP
+BF16                   FP32                   bf16
+BF16                   INT16                  bf16
+BF16                   INT32                  bf16
+BF16                   INT8                   bf16
+FP32                   BF16                   bf16
+INT16                  BF16                   bf16
+INT32                  BF16                   bf16
+INT8                   BF16                   bf16
+FP16                   FP8E4M3                fp8e4m3
+FP32                   FP8E4M3                fp8e4m3
+FP8E4M3                FP16                   fp8e4m3
+FP8E4M3                FP32                   fp8e4m3
+FP16                   FP8E5M2                fp8e5m2
+FP32                   FP8E5M2                fp8e5m2
+FP8E5M2                FP16                   fp8e5m2
+FP8E5M2                FP32                   fp8e5m2
+BOOL                   INT64                  int64
+INT32                  INT64                  int64
+INT64                  BOOL                   int64
+INT64                  INT32                  int64
+BF16                   FP8E4M3                bf16+fp8e4m3
+FP8E4M3                BF16                   bf16+fp8e4m3
+BF16                   FP8E5M2                bf16+fp8e5m2
+FP8E5M2                BF16                   bf16+fp8e5m2
+BS32_FP8UE8M0_FP4E2M1  FP16                   mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  FP32                   mx-common+mx-fp4e2m1
+FP16                   BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+FP32                   BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP16                   mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  FP32                   mx-common+mx-fp6e2m3
+FP16                   BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+FP32                   BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP16                   mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  FP32                   mx-common+mx-fp6e3m2
+FP16                   BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+FP32                   BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP16                   mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  FP32                   mx-common+mx-fp8e4m3
+FP16                   BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+FP32                   BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP16                   mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  FP32                   mx-common+mx-fp8e5m2
+FP16                   BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+FP32                   BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP16                   mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   FP32                   mx-common+mx-int8
+FP16                   BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+FP32                   BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+BF16                   BS32_FP8UE8M0_FP4E2M1  bf16+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  BF16                   bf16+mx-common+mx-fp4e2m1
+BF16                   BS32_FP8UE8M0_FP6E2M3  bf16+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  BF16                   bf16+mx-common+mx-fp6e2m3
+BF16                   BS32_FP8UE8M0_FP6E3M2  bf16+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BF16                   bf16+mx-common+mx-fp6e3m2
+BF16                   BS32_FP8UE8M0_FP8E4M3  bf16+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BF16                   bf16+mx-common+mx-fp8e4m3
+BF16                   BS32_FP8UE8M0_FP8E5M2  bf16+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BF16                   bf16+mx-common+mx-fp8e5m2
+BF16                   BS32_FP8UE8M0_MXINT8   bf16+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   BF16                   bf16+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  FP8E4M3                fp8e4m3+mx-common+mx-fp4e2m1
+FP8E4M3                BS32_FP8UE8M0_FP4E2M1  fp8e4m3+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP8E4M3                fp8e4m3+mx-common+mx-fp6e2m3
+FP8E4M3                BS32_FP8UE8M0_FP6E2M3  fp8e4m3+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP8E4M3                fp8e4m3+mx-common+mx-fp6e3m2
+FP8E4M3                BS32_FP8UE8M0_FP6E3M2  fp8e4m3+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP8E4M3                fp8e4m3+mx-common+mx-fp8e4m3
+FP8E4M3                BS32_FP8UE8M0_FP8E4M3  fp8e4m3+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP8E4M3                fp8e4m3+mx-common+mx-fp8e5m2
+FP8E4M3                BS32_FP8UE8M0_FP8E5M2  fp8e4m3+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP8E4M3                fp8e4m3+mx-common+mx-int8
+FP8E4M3                BS32_FP8UE8M0_MXINT8   fp8e4m3+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  FP8E5M2                fp8e5m2+mx-common+mx-fp4e2m1
+FP8E5M2                BS32_FP8UE8M0_FP4E2M1  fp8e5m2+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP8E5M2                fp8e5m2+mx-common+mx-fp6e2m3
+FP8E5M2                BS32_FP8UE8M0_FP6E2M3  fp8e5m2+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP8E5M2                fp8e5m2+mx-common+mx-fp6e3m2
+FP8E5M2                BS32_FP8UE8M0_FP6E3M2  fp8e5m2+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP8E5M2                fp8e5m2+mx-common+mx-fp8e4m3
+FP8E5M2                BS32_FP8UE8M0_FP8E4M3  fp8e5m2+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP8E5M2                fp8e5m2+mx-common+mx-fp8e5m2
+FP8E5M2                BS32_FP8UE8M0_FP8E5M2  fp8e5m2+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP8E5M2                fp8e5m2+mx-common+mx-int8
+FP8E5M2                BS32_FP8UE8M0_MXINT8   fp8e5m2+mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CAST,
     cast,
@@ -47,120 +163,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.BS32_FP8UE8M0_FP4E2M1), needs=("bf16+mx-common+mx-fp4e2m1",)),
-        Row((DType.BF16, DType.BS32_FP8UE8M0_FP6E2M3), needs=("bf16+mx-common+mx-fp6e2m3",)),
-        Row((DType.BF16, DType.BS32_FP8UE8M0_FP6E3M2), needs=("bf16+mx-common+mx-fp6e3m2",)),
-        Row((DType.BF16, DType.BS32_FP8UE8M0_FP8E4M3), needs=("bf16+mx-common+mx-fp8e4m3",)),
-        Row((DType.BF16, DType.BS32_FP8UE8M0_FP8E5M2), needs=("bf16+mx-common+mx-fp8e5m2",)),
-        Row((DType.BF16, DType.BS32_FP8UE8M0_MXINT8), needs=("bf16+mx-common+mx-int8",)),
-        Row((DType.BF16, DType.FP32), needs=("bf16",)),
-        Row((DType.BF16, DType.FP8E4M3), needs=("bf16+fp8e4m3",)),
-        Row((DType.BF16, DType.FP8E5M2), needs=("bf16+fp8e5m2",)),
-        Row((DType.BF16, DType.INT16), needs=("bf16",)),
-        Row((DType.BF16, DType.INT32), needs=("bf16",)),
-        Row((DType.BF16, DType.INT8), needs=("bf16",)),
-        Row((DType.BOOL, DType.FP32), needs=("FP",)),
-        Row((DType.BOOL, DType.INT16), needs=("INT",)),
-        Row((DType.BOOL, DType.INT32), needs=("INT",)),
-        Row((DType.BOOL, DType.INT64), needs=("int64",)),
-        Row((DType.BOOL, DType.INT8), needs=("INT",)),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16), needs=("bf16+mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1, DType.FP16), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1, DType.FP8E4M3), needs=("fp8e4m3+mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1, DType.FP8E5M2), needs=("fp8e5m2+mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16), needs=("bf16+mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3, DType.FP16), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3, DType.FP8E4M3), needs=("fp8e4m3+mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3, DType.FP8E5M2), needs=("fp8e5m2+mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16), needs=("bf16+mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2, DType.FP16), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2, DType.FP8E4M3), needs=("fp8e4m3+mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2, DType.FP8E5M2), needs=("fp8e5m2+mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16), needs=("bf16+mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3, DType.FP16), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3, DType.FP8E4M3), needs=("fp8e4m3+mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3, DType.FP8E5M2), needs=("fp8e5m2+mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16), needs=("bf16+mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2, DType.FP16), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2, DType.FP8E4M3), needs=("fp8e4m3+mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2, DType.FP8E5M2), needs=("fp8e5m2+mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8, DType.BF16), needs=("bf16+mx-common+mx-int8",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8, DType.FP16), needs=("mx-common+mx-int8",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8, DType.FP32), needs=("mx-common+mx-int8",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8, DType.FP8E4M3), needs=("fp8e4m3+mx-common+mx-int8",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8, DType.FP8E5M2), needs=("fp8e5m2+mx-common+mx-int8",)),
-        Row((DType.FP16, DType.BS32_FP8UE8M0_FP4E2M1), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.FP16, DType.BS32_FP8UE8M0_FP6E2M3), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.FP16, DType.BS32_FP8UE8M0_FP6E3M2), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.FP16, DType.BS32_FP8UE8M0_FP8E4M3), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.FP16, DType.BS32_FP8UE8M0_FP8E5M2), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.FP16, DType.BS32_FP8UE8M0_MXINT8), needs=("mx-common+mx-int8",)),
-        Row((DType.FP16, DType.FP32), needs=("FP",)),
-        Row((DType.FP16, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.FP16, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.FP16, DType.INT16), needs=("FP",)),
-        Row((DType.FP16, DType.INT32), needs=("FP",)),
-        Row((DType.FP16, DType.INT8), needs=("FP",)),
-        Row((DType.FP32, DType.BF16), needs=("bf16",)),
-        Row((DType.FP32, DType.BOOL), needs=("FP",)),
-        Row((DType.FP32, DType.BS32_FP8UE8M0_FP4E2M1), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.FP32, DType.BS32_FP8UE8M0_FP6E2M3), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.FP32, DType.BS32_FP8UE8M0_FP6E3M2), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.FP32, DType.BS32_FP8UE8M0_FP8E4M3), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.FP32, DType.BS32_FP8UE8M0_FP8E5M2), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.FP32, DType.BS32_FP8UE8M0_MXINT8), needs=("mx-common+mx-int8",)),
-        Row((DType.FP32, DType.FP16), needs=("FP",)),
-        Row((DType.FP32, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.FP32, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.FP32, DType.INT16), needs=("FP",)),
-        Row((DType.FP32, DType.INT32), needs=("FP",)),
-        Row((DType.FP32, DType.INT8), needs=("FP",)),
-        Row((DType.FP8E4M3, DType.BF16), needs=("bf16+fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.BS32_FP8UE8M0_FP4E2M1), needs=("fp8e4m3+mx-common+mx-fp4e2m1",)),
-        Row((DType.FP8E4M3, DType.BS32_FP8UE8M0_FP6E2M3), needs=("fp8e4m3+mx-common+mx-fp6e2m3",)),
-        Row((DType.FP8E4M3, DType.BS32_FP8UE8M0_FP6E3M2), needs=("fp8e4m3+mx-common+mx-fp6e3m2",)),
-        Row((DType.FP8E4M3, DType.BS32_FP8UE8M0_FP8E4M3), needs=("fp8e4m3+mx-common+mx-fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.BS32_FP8UE8M0_FP8E5M2), needs=("fp8e4m3+mx-common+mx-fp8e5m2",)),
-        Row((DType.FP8E4M3, DType.BS32_FP8UE8M0_MXINT8), needs=("fp8e4m3+mx-common+mx-int8",)),
-        Row((DType.FP8E4M3, DType.FP16), needs=("fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.FP32), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2, DType.BF16), needs=("bf16+fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.BS32_FP8UE8M0_FP4E2M1), needs=("fp8e5m2+mx-common+mx-fp4e2m1",)),
-        Row((DType.FP8E5M2, DType.BS32_FP8UE8M0_FP6E2M3), needs=("fp8e5m2+mx-common+mx-fp6e2m3",)),
-        Row((DType.FP8E5M2, DType.BS32_FP8UE8M0_FP6E3M2), needs=("fp8e5m2+mx-common+mx-fp6e3m2",)),
-        Row((DType.FP8E5M2, DType.BS32_FP8UE8M0_FP8E4M3), needs=("fp8e5m2+mx-common+mx-fp8e4m3",)),
-        Row((DType.FP8E5M2, DType.BS32_FP8UE8M0_FP8E5M2), needs=("fp8e5m2+mx-common+mx-fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.BS32_FP8UE8M0_MXINT8), needs=("fp8e5m2+mx-common+mx-int8",)),
-        Row((DType.FP8E5M2, DType.FP16), needs=("fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.FP32), needs=("fp8e5m2",)),
-        Row((DType.INT16, DType.BF16), needs=("bf16",)),
-        Row((DType.INT16, DType.BOOL), needs=("INT",)),
-        Row((DType.INT16, DType.FP16), needs=("FP",)),
-        Row((DType.INT16, DType.FP32), needs=("FP",)),
-        Row((DType.INT16, DType.INT32), needs=("INT",)),
-        Row((DType.INT16, DType.INT8), needs=("INT",)),
-        Row((DType.INT32, DType.BF16), needs=("bf16",)),
-        Row((DType.INT32, DType.BOOL), needs=("INT",)),
-        Row((DType.INT32, DType.FP16), needs=("FP",)),
-        Row((DType.INT32, DType.FP32), needs=("FP",)),
-        Row((DType.INT32, DType.INT16), needs=("INT",)),
-        Row((DType.INT32, DType.INT64), needs=("int64",)),
-        Row((DType.INT32, DType.INT8), needs=("INT",)),
-        Row((DType.INT64, DType.BOOL), needs=("int64",)),
-        Row((DType.INT64, DType.INT32), needs=("int64",)),
-        Row((DType.INT8, DType.BF16), needs=("bf16",)),
-        Row((DType.INT8, DType.BOOL), needs=("INT",)),
-        Row((DType.INT8, DType.FP16), needs=("FP",)),
-        Row((DType.INT8, DType.FP32), needs=("FP",)),
-        Row((DType.INT8, DType.INT16), needs=("INT",)),
-        Row((DType.INT8, DType.INT32), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="CastAttribute",
 )
 

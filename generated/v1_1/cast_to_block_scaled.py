@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -57,6 +57,22 @@ def cast_to_block_scaled(
     return output_data, output_scale
 
 
+TYPE_ROWS = """
+in_t  scale_t   out_t    needs
+BF16  FP8UE8M0  FP4E2M1  mx-common+mx-fp4e2m1
+FP32  FP8UE8M0  FP4E2M1  mx-common+mx-fp4e2m1
+FP32  FP8UE8M0  FP6E2M3  mx-common+mx-fp6e2m3
+FP32  FP8UE8M0  FP6E3M2  mx-common+mx-fp6e3m2
+FP32  FP8UE8M0  FP8E4M3  mx-common+mx-fp8e4m3
+FP32  FP8UE8M0  FP8E5M2  mx-common+mx-fp8e5m2
+FP32  FP8UE8M0  MXINT8   mx-common+mx-int8
+BF16  FP8UE8M0  FP6E2M3  bf16+mx-common+mx-fp6e2m3
+BF16  FP8UE8M0  FP6E3M2  bf16+mx-common+mx-fp6e3m2
+BF16  FP8UE8M0  FP8E4M3  bf16+mx-common+mx-fp8e4m3
+BF16  FP8UE8M0  FP8E5M2  bf16+mx-common+mx-fp8e5m2
+BF16  FP8UE8M0  MXINT8   bf16+mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CAST_TO_BLOCK_SCALED,
     cast_to_block_scaled,
@@ -67,20 +83,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output_scale", "output", "tensor", variable="scale_t", min_rank=1),
     ),
     type_variables=("in_t", "scale_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.FP8UE8M0, DType.FP4E2M1), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.BF16, DType.FP8UE8M0, DType.FP6E2M3), needs=("bf16+mx-common+mx-fp6e2m3",)),
-        Row((DType.BF16, DType.FP8UE8M0, DType.FP6E3M2), needs=("bf16+mx-common+mx-fp6e3m2",)),
-        Row((DType.BF16, DType.FP8UE8M0, DType.FP8E4M3), needs=("bf16+mx-common+mx-fp8e4m3",)),
-        Row((DType.BF16, DType.FP8UE8M0, DType.FP8E5M2), needs=("bf16+mx-common+mx-fp8e5m2",)),
-        Row((DType.BF16, DType.FP8UE8M0, DType.MXINT8), needs=("bf16+mx-common+mx-int8",)),
-        Row((DType.FP32, DType.FP8UE8M0, DType.FP4E2M1), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.FP32, DType.FP8UE8M0, DType.FP6E2M3), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.FP32, DType.FP8UE8M0, DType.FP6E3M2), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.FP32, DType.FP8UE8M0, DType.FP8E4M3), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.FP32, DType.FP8UE8M0, DType.FP8E5M2), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.FP32, DType.FP8UE8M0, DType.MXINT8), needs=("mx-common+mx-int8",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="CastToBlockScaledAttribute",
 )
 

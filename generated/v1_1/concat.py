@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -36,6 +36,26 @@ def concat(
     return output
 
 
+TYPE_ROWS = """
+in_out_t               needs
+INT32                  INT
+INT8                   INT
+BOOL                   INT|FP
+FP16                   FP
+FP32                   FP
+BF16                   bf16
+FP8E4M3                fp8e4m3
+FP8E5M2                fp8e5m2
+INT16                  int16
+INT64                  int64
+BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CONCAT,
     concat,
@@ -45,24 +65,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=1),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.BOOL,), needs=("INT", "FP")),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1,), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3,), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2,), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3,), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2,), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8,), needs=("mx-common+mx-int8",)),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.FP8E4M3,), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2,), needs=("fp8e5m2",)),
-        Row((DType.INT16,), needs=("int16",)),
-        Row((DType.INT32,), needs=("INT",)),
-        Row((DType.INT64,), needs=("int64",)),
-        Row((DType.INT8,), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ConcatAttribute",
 )
 

@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -54,6 +54,11 @@ def cond_if(
     return output_list
 
 
+TYPE_ROWS = """
+needs
+controlflow
+"""
+
 OPERATOR = OperatorDefinition(
     Op.COND_IF,
     cond_if,
@@ -64,7 +69,7 @@ OPERATOR = OperatorDefinition(
         Parameter("else_graph", "attribute", "graph", fields=("else_graph",)),
         Parameter("output_list", "output", "tensors"),
     ),
-    rows=(Row((), needs=("controlflow",)),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="CondIfAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,33 @@ def const(graph: TosaGraph, *, values: Constant, output: Output = None) -> Tenso
     return output
 
 
+TYPE_ROWS = """
+out_t                  needs
+BOOL                   INT|FP
+INT16                  INT|FP
+INT32                  INT|FP
+INT8                   INT|FP
+FP16                   FP
+FP32                   FP
+BF16                   bf16
+FP8E4M3                fp8e4m3
+FP8E5M2                fp8e5m2
+INT48                  int16
+INT4                   int4
+INT64                  int64
+FP8UE8M0               mx-common
+FP4E2M1                mx-fp4e2m1
+FP6E2M3                mx-fp6e2m3
+FP6E3M2                mx-fp6e3m2
+MXINT8                 mx-int8
+BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CONST,
     const,
@@ -36,31 +63,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t"),
     ),
     type_variables=("out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.BOOL,), needs=("INT", "FP")),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1,), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3,), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2,), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3,), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2,), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8,), needs=("mx-common+mx-int8",)),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.FP4E2M1,), needs=("mx-fp4e2m1",)),
-        Row((DType.FP6E2M3,), needs=("mx-fp6e2m3",)),
-        Row((DType.FP6E3M2,), needs=("mx-fp6e3m2",)),
-        Row((DType.FP8E4M3,), needs=("fp8e4m3",)),
-        Row((DType.FP8E5M2,), needs=("fp8e5m2",)),
-        Row((DType.FP8UE8M0,), needs=("mx-common",)),
-        Row((DType.INT16,), needs=("INT", "FP")),
-        Row((DType.INT32,), needs=("INT", "FP")),
-        Row((DType.INT48,), needs=("int16",)),
-        Row((DType.INT4,), needs=("int4",)),
-        Row((DType.INT64,), needs=("int64",)),
-        Row((DType.INT8,), needs=("INT", "FP")),
-        Row((DType.MXINT8,), needs=("mx-int8",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ConstAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -109,6 +109,15 @@ def conv2d_block_scaled(
     return output
 
 
+TYPE_ROWS = """
+in_t     scale_t   weight_t  out_t  needs
+FP4E2M1  FP8UE8M0  FP4E2M1   FP32   mx-common+mx-fp4e2m1+mxfp-conv
+FP6E2M3  FP8UE8M0  FP6E2M3   FP32   mx-common+mx-fp6e2m3+mxfp-conv
+FP6E3M2  FP8UE8M0  FP6E3M2   FP32   mx-common+mx-fp6e3m2+mxfp-conv
+FP8E4M3  FP8UE8M0  FP8E4M3   FP32   mx-common+mx-fp8e4m3+mxfp-conv
+FP8E5M2  FP8UE8M0  FP8E5M2   FP32   mx-common+mx-fp8e5m2+mxfp-conv
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CONV2D_BLOCK_SCALED,
     conv2d_block_scaled,
@@ -125,28 +134,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t", min_rank=4),
     ),
     type_variables=("in_t", "scale_t", "weight_t", "out_t"),
-    rows=(
-        Row(
-            (DType.FP4E2M1, DType.FP8UE8M0, DType.FP4E2M1, DType.FP32),
-            needs=("mx-common+mx-fp4e2m1+mxfp-conv",),
-        ),
-        Row(
-            (DType.FP6E2M3, DType.FP8UE8M0, DType.FP6E2M3, DType.FP32),
-            needs=("mx-common+mx-fp6e2m3+mxfp-conv",),
-        ),
-        Row(
-            (DType.FP6E3M2, DType.FP8UE8M0, DType.FP6E3M2, DType.FP32),
-            needs=("mx-common+mx-fp6e3m2+mxfp-conv",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP8UE8M0, DType.FP8E4M3, DType.FP32),
-            needs=("mx-common+mx-fp8e4m3+mxfp-conv",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP8UE8M0, DType.FP8E5M2, DType.FP32),
-            needs=("mx-common+mx-fp8e5m2+mxfp-conv",),
-        ),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="Conv2dBlockScaledAttribute",
 )
 

@@ -8,10 +8,10 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
-from ..enums import Op
+from ..enums import DType, Op
 
 
 def custom(
@@ -58,6 +58,11 @@ def custom(
     return output_list
 
 
+TYPE_ROWS = """
+needs
+INT|FP
+"""
+
 OPERATOR = OperatorDefinition(
     Op.CUSTOM,
     custom,
@@ -68,7 +73,7 @@ OPERATOR = OperatorDefinition(
         Parameter("implementation_attrs", "attribute", "string", fields=("implementation_attrs",)),
         Parameter("output_list", "output", "tensors"),
     ),
-    rows=(Row((), needs=("INT", "FP")),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="CustomAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,31 @@ def dim(graph: TosaGraph, input1: Tensor, *, axis: int, output: Output = None) -
     return output
 
 
+TYPE_ROWS = """
+in_t                   needs
+FP16                   FP+shape
+FP32                   FP+shape
+INT16                  INT+shape
+INT32                  INT+shape
+INT8                   INT+shape
+BOOL                   INT+shape|FP+shape
+BF16                   bf16+shape
+FP8E4M3                fp8e4m3+shape
+FP8E5M2                fp8e5m2+shape
+INT64                  int64+shape
+BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+FP8UE8M0               mx-common+shape
+FP4E2M1                mx-fp4e2m1+shape
+FP6E2M3                mx-fp6e2m3+shape
+FP6E3M2                mx-fp6e3m2+shape
+MXINT8                 mx-int8+shape
+"""
+
 OPERATOR = OperatorDefinition(
     Op.DIM,
     dim,
@@ -37,29 +62,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "shape", dtype=DType.SHAPE),
     ),
     type_variables=("in_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16+shape",)),
-        Row((DType.BOOL,), needs=("INT+shape", "FP+shape")),
-        Row((DType.BS32_FP8UE8M0_FP4E2M1,), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.BS32_FP8UE8M0_FP6E2M3,), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.BS32_FP8UE8M0_FP6E3M2,), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.BS32_FP8UE8M0_FP8E4M3,), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.BS32_FP8UE8M0_FP8E5M2,), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.BS32_FP8UE8M0_MXINT8,), needs=("mx-common+mx-int8",)),
-        Row((DType.FP16,), needs=("FP+shape",)),
-        Row((DType.FP32,), needs=("FP+shape",)),
-        Row((DType.FP4E2M1,), needs=("mx-fp4e2m1+shape",)),
-        Row((DType.FP6E2M3,), needs=("mx-fp6e2m3+shape",)),
-        Row((DType.FP6E3M2,), needs=("mx-fp6e3m2+shape",)),
-        Row((DType.FP8E4M3,), needs=("fp8e4m3+shape",)),
-        Row((DType.FP8E5M2,), needs=("fp8e5m2+shape",)),
-        Row((DType.FP8UE8M0,), needs=("mx-common+shape",)),
-        Row((DType.INT16,), needs=("INT+shape",)),
-        Row((DType.INT32,), needs=("INT+shape",)),
-        Row((DType.INT64,), needs=("int64+shape",)),
-        Row((DType.INT8,), needs=("INT+shape",)),
-        Row((DType.MXINT8,), needs=("mx-int8+shape",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="DimAttribute",
 )
 

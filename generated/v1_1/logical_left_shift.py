@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import Binding, OperatorVisitor
 
 from ..enums import DType, Op
@@ -32,6 +32,14 @@ def logical_left_shift(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT16     INT|FP
+INT32     INT|FP
+INT8      INT|FP
+INT64     int64
+"""
+
 OPERATOR = OperatorDefinition(
     Op.LOGICAL_LEFT_SHIFT,
     logical_left_shift,
@@ -41,12 +49,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t"),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.INT16,), needs=("INT", "FP")),
-        Row((DType.INT32,), needs=("INT", "FP")),
-        Row((DType.INT64,), needs=("int64",)),
-        Row((DType.INT8,), needs=("INT", "FP")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="LogicalLeftShiftAttribute",
 )
 

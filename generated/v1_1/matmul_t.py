@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -45,6 +45,233 @@ def matmul_t(
     return output
 
 
+TYPE_ROWS = """
+A_t                    B_t                    out_t  A_zp_t   B_zp_t   needs
+INT8                   INT8                   INT32  INT8     INT8     INT
+FP16                   FP16                   FP16   FP16     FP16     FP
+FP16                   FP16                   FP32   FP16     FP16     FP
+FP16                   FP32                   FP32   FP16     FP32     FP
+FP32                   FP16                   FP32   FP32     FP16     FP
+FP32                   FP32                   FP32   FP32     FP32     FP
+BF16                   BF16                   BF16   BF16     BF16     bf16
+BF16                   FP16                   BF16   BF16     FP16     bf16
+FP16                   BF16                   BF16   FP16     BF16     bf16
+INT16                  INT16                  INT48  INT16    INT16    int16
+BF16                   BF16                   FP32   BF16     BF16     FP+bf16
+BF16                   FP16                   FP32   BF16     FP16     FP+bf16
+BF16                   FP32                   FP32   BF16     FP32     FP+bf16
+FP16                   BF16                   FP32   FP16     BF16     FP+bf16
+FP32                   BF16                   FP32   FP32     BF16     FP+bf16
+FP16                   FP8E4M3                FP32   FP16     FP8E4M3  FP+fp8e4m3
+FP32                   FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3
+FP8E4M3                FP16                   FP32   FP8E4M3  FP16     FP+fp8e4m3
+FP8E4M3                FP32                   FP32   FP8E4M3  FP32     FP+fp8e4m3
+FP8E4M3                FP8E4M3                FP32   FP8E4M3  FP8E4M3  FP+fp8e4m3
+FP16                   FP8E5M2                FP32   FP16     FP8E5M2  FP+fp8e5m2
+FP32                   FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2
+FP8E5M2                FP16                   FP32   FP8E5M2  FP16     FP+fp8e5m2
+FP8E5M2                FP32                   FP32   FP8E5M2  FP32     FP+fp8e5m2
+FP8E5M2                FP8E5M2                FP32   FP8E5M2  FP8E5M2  FP+fp8e5m2
+BF16                   FP8E4M3                BF16   BF16     FP8E4M3  bf16+fp8e4m3
+FP16                   FP8E4M3                BF16   FP16     FP8E4M3  bf16+fp8e4m3
+FP8E4M3                BF16                   BF16   FP8E4M3  BF16     bf16+fp8e4m3
+FP8E4M3                FP16                   BF16   FP8E4M3  FP16     bf16+fp8e4m3
+FP8E4M3                FP8E4M3                BF16   FP8E4M3  FP8E4M3  bf16+fp8e4m3
+BF16                   FP8E5M2                BF16   BF16     FP8E5M2  bf16+fp8e5m2
+FP16                   FP8E5M2                BF16   FP16     FP8E5M2  bf16+fp8e5m2
+FP8E5M2                BF16                   BF16   FP8E5M2  BF16     bf16+fp8e5m2
+FP8E5M2                FP16                   BF16   FP8E5M2  FP16     bf16+fp8e5m2
+FP8E5M2                FP8E5M2                BF16   FP8E5M2  FP8E5M2  bf16+fp8e5m2
+BF16                   FP8E4M3                FP32   BF16     FP8E4M3  FP+bf16+fp8e4m3
+FP8E4M3                BF16                   FP32   FP8E4M3  BF16     FP+bf16+fp8e4m3
+BF16                   FP8E5M2                FP32   BF16     FP8E5M2  FP+bf16+fp8e5m2
+FP8E5M2                BF16                   FP32   FP8E5M2  BF16     FP+bf16+fp8e5m2
+FP8E4M3                FP8E5M2                FP32   FP8E4M3  FP8E5M2  FP+fp8e4m3+fp8e5m2
+FP8E5M2                FP8E4M3                FP32   FP8E5M2  FP8E4M3  FP+fp8e4m3+fp8e5m2
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  FP16                   FP32   FP32     FP16     FP+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  FP32                   FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1
+FP16                   BS32_FP8UE8M0_FP4E2M1  FP32   FP16     FP32     FP+mx-common+mx-fp4e2m1
+FP32                   BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  FP16                   FP32   FP32     FP16     FP+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  FP32                   FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3
+FP16                   BS32_FP8UE8M0_FP6E2M3  FP32   FP16     FP32     FP+mx-common+mx-fp6e2m3
+FP32                   BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  FP16                   FP32   FP32     FP16     FP+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  FP32                   FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2
+FP16                   BS32_FP8UE8M0_FP6E3M2  FP32   FP16     FP32     FP+mx-common+mx-fp6e3m2
+FP32                   BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  FP16                   FP32   FP32     FP16     FP+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  FP32                   FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3
+FP16                   BS32_FP8UE8M0_FP8E4M3  FP32   FP16     FP32     FP+mx-common+mx-fp8e4m3
+FP32                   BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  FP16                   FP32   FP32     FP16     FP+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  FP32                   FP32   FP32     FP32     FP+mx-common+mx-fp8e5m2
+FP16                   BS32_FP8UE8M0_FP8E5M2  FP32   FP16     FP32     FP+mx-common+mx-fp8e5m2
+FP32                   BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   FP16                   FP32   FP32     FP16     FP+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   FP32                   FP32   FP32     FP32     FP+mx-common+mx-int8
+FP16                   BS32_FP8UE8M0_MXINT8   FP32   FP16     FP32     FP+mx-common+mx-int8
+FP32                   BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-int8
+FP8E4M3                FP8E5M2                BF16   FP8E4M3  FP8E5M2  bf16+fp8e4m3+fp8e5m2
+FP8E5M2                FP8E4M3                BF16   FP8E5M2  FP8E4M3  bf16+fp8e4m3+fp8e5m2
+BF16                   BS32_FP8UE8M0_FP4E2M1  BF16   BF16     FP32     bf16+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  BF16                   BF16   FP32     BF16     bf16+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP4E2M1  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  FP16                   BF16   FP32     FP16     bf16+mx-common+mx-fp4e2m1
+FP16                   BS32_FP8UE8M0_FP4E2M1  BF16   FP16     FP32     bf16+mx-common+mx-fp4e2m1
+BF16                   BS32_FP8UE8M0_FP6E2M3  BF16   BF16     FP32     bf16+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  BF16                   BF16   FP32     BF16     bf16+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP6E2M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  FP16                   BF16   FP32     FP16     bf16+mx-common+mx-fp6e2m3
+FP16                   BS32_FP8UE8M0_FP6E2M3  BF16   FP16     FP32     bf16+mx-common+mx-fp6e2m3
+BF16                   BS32_FP8UE8M0_FP6E3M2  BF16   BF16     FP32     bf16+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BF16                   BF16   FP32     BF16     bf16+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP6E3M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  FP16                   BF16   FP32     FP16     bf16+mx-common+mx-fp6e3m2
+FP16                   BS32_FP8UE8M0_FP6E3M2  BF16   FP16     FP32     bf16+mx-common+mx-fp6e3m2
+BF16                   BS32_FP8UE8M0_FP8E4M3  BF16   BF16     FP32     bf16+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BF16                   BF16   FP32     BF16     bf16+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP8E4M3  BF16   FP32     FP32     bf16+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  FP16                   BF16   FP32     FP16     bf16+mx-common+mx-fp8e4m3
+FP16                   BS32_FP8UE8M0_FP8E4M3  BF16   FP16     FP32     bf16+mx-common+mx-fp8e4m3
+BF16                   BS32_FP8UE8M0_FP8E5M2  BF16   BF16     FP32     bf16+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BF16                   BF16   FP32     BF16     bf16+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP8E5M2  BF16   FP32     FP32     bf16+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  FP16                   BF16   FP32     FP16     bf16+mx-common+mx-fp8e5m2
+FP16                   BS32_FP8UE8M0_FP8E5M2  BF16   FP16     FP32     bf16+mx-common+mx-fp8e5m2
+BF16                   BS32_FP8UE8M0_MXINT8   BF16   BF16     FP32     bf16+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   BF16                   BF16   FP32     BF16     bf16+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_MXINT8   BF16   FP32     FP32     bf16+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   FP16                   BF16   FP32     FP16     bf16+mx-common+mx-int8
+FP16                   BS32_FP8UE8M0_MXINT8   BF16   FP16     FP32     bf16+mx-common+mx-int8
+BF16                   BS32_FP8UE8M0_FP4E2M1  FP32   BF16     FP32     FP+bf16+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP4E2M1  BF16                   FP32   FP32     BF16     FP+bf16+mx-common+mx-fp4e2m1
+BF16                   BS32_FP8UE8M0_FP6E2M3  FP32   BF16     FP32     FP+bf16+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  BF16                   FP32   FP32     BF16     FP+bf16+mx-common+mx-fp6e2m3
+BF16                   BS32_FP8UE8M0_FP6E3M2  FP32   BF16     FP32     FP+bf16+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BF16                   FP32   FP32     BF16     FP+bf16+mx-common+mx-fp6e3m2
+BF16                   BS32_FP8UE8M0_FP8E4M3  FP32   BF16     FP32     FP+bf16+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BF16                   FP32   FP32     BF16     FP+bf16+mx-common+mx-fp8e4m3
+BF16                   BS32_FP8UE8M0_FP8E5M2  FP32   BF16     FP32     FP+bf16+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BF16                   FP32   FP32     BF16     FP+bf16+mx-common+mx-fp8e5m2
+BF16                   BS32_FP8UE8M0_MXINT8   FP32   BF16     FP32     FP+bf16+mx-common+mx-int8
+BS32_FP8UE8M0_MXINT8   BF16                   FP32   FP32     BF16     FP+bf16+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3+mx-common+mx-fp4e2m1
+FP8E4M3                BS32_FP8UE8M0_FP4E2M1  FP32   FP8E4M3  FP32     FP+fp8e4m3+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3+mx-common+mx-fp6e2m3
+FP8E4M3                BS32_FP8UE8M0_FP6E2M3  FP32   FP8E4M3  FP32     FP+fp8e4m3+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3+mx-common+mx-fp6e3m2
+FP8E4M3                BS32_FP8UE8M0_FP6E3M2  FP32   FP8E4M3  FP32     FP+fp8e4m3+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3+mx-common+mx-fp8e4m3
+FP8E4M3                BS32_FP8UE8M0_FP8E4M3  FP32   FP8E4M3  FP32     FP+fp8e4m3+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3+mx-common+mx-fp8e5m2
+FP8E4M3                BS32_FP8UE8M0_FP8E5M2  FP32   FP8E4M3  FP32     FP+fp8e4m3+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP8E4M3                FP32   FP32     FP8E4M3  FP+fp8e4m3+mx-common+mx-int8
+FP8E4M3                BS32_FP8UE8M0_MXINT8   FP32   FP8E4M3  FP32     FP+fp8e4m3+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2+mx-common+mx-fp4e2m1
+FP8E5M2                BS32_FP8UE8M0_FP4E2M1  FP32   FP8E5M2  FP32     FP+fp8e5m2+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2+mx-common+mx-fp6e2m3
+FP8E5M2                BS32_FP8UE8M0_FP6E2M3  FP32   FP8E5M2  FP32     FP+fp8e5m2+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2+mx-common+mx-fp6e3m2
+FP8E5M2                BS32_FP8UE8M0_FP6E3M2  FP32   FP8E5M2  FP32     FP+fp8e5m2+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2+mx-common+mx-fp8e4m3
+FP8E5M2                BS32_FP8UE8M0_FP8E4M3  FP32   FP8E5M2  FP32     FP+fp8e5m2+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2+mx-common+mx-fp8e5m2
+FP8E5M2                BS32_FP8UE8M0_FP8E5M2  FP32   FP8E5M2  FP32     FP+fp8e5m2+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP8E5M2                FP32   FP32     FP8E5M2  FP+fp8e5m2+mx-common+mx-int8
+FP8E5M2                BS32_FP8UE8M0_MXINT8   FP32   FP8E5M2  FP32     FP+fp8e5m2+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp6e2m3
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp6e3m2
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp8e4m3
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-fp8e5m2
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP4E2M1  FP32   FP32     FP32     FP+mx-common+mx-fp4e2m1+mx-int8
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-fp8e4m3
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP6E2M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e2m3+mx-int8
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2+mx-fp8e4m3
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2+mx-fp8e5m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP6E3M2  FP32   FP32     FP32     FP+mx-common+mx-fp6e3m2+mx-int8
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP8E4M3  FP32   FP32     FP32     FP+mx-common+mx-fp8e4m3+mx-int8
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_MXINT8   FP32   FP32     FP32     FP+mx-common+mx-fp8e5m2+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP8E5M2  FP32   FP32     FP32     FP+mx-common+mx-fp8e5m2+mx-int8
+BS32_FP8UE8M0_FP4E2M1  FP8E4M3                BF16   FP32     FP8E4M3  bf16+fp8e4m3+mx-common+mx-fp4e2m1
+FP8E4M3                BS32_FP8UE8M0_FP4E2M1  BF16   FP8E4M3  FP32     bf16+fp8e4m3+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP8E4M3                BF16   FP32     FP8E4M3  bf16+fp8e4m3+mx-common+mx-fp6e2m3
+FP8E4M3                BS32_FP8UE8M0_FP6E2M3  BF16   FP8E4M3  FP32     bf16+fp8e4m3+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP8E4M3                BF16   FP32     FP8E4M3  bf16+fp8e4m3+mx-common+mx-fp6e3m2
+FP8E4M3                BS32_FP8UE8M0_FP6E3M2  BF16   FP8E4M3  FP32     bf16+fp8e4m3+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP8E4M3                BF16   FP32     FP8E4M3  bf16+fp8e4m3+mx-common+mx-fp8e4m3
+FP8E4M3                BS32_FP8UE8M0_FP8E4M3  BF16   FP8E4M3  FP32     bf16+fp8e4m3+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP8E4M3                BF16   FP32     FP8E4M3  bf16+fp8e4m3+mx-common+mx-fp8e5m2
+FP8E4M3                BS32_FP8UE8M0_FP8E5M2  BF16   FP8E4M3  FP32     bf16+fp8e4m3+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP8E4M3                BF16   FP32     FP8E4M3  bf16+fp8e4m3+mx-common+mx-int8
+FP8E4M3                BS32_FP8UE8M0_MXINT8   BF16   FP8E4M3  FP32     bf16+fp8e4m3+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  FP8E5M2                BF16   FP32     FP8E5M2  bf16+fp8e5m2+mx-common+mx-fp4e2m1
+FP8E5M2                BS32_FP8UE8M0_FP4E2M1  BF16   FP8E5M2  FP32     bf16+fp8e5m2+mx-common+mx-fp4e2m1
+BS32_FP8UE8M0_FP6E2M3  FP8E5M2                BF16   FP32     FP8E5M2  bf16+fp8e5m2+mx-common+mx-fp6e2m3
+FP8E5M2                BS32_FP8UE8M0_FP6E2M3  BF16   FP8E5M2  FP32     bf16+fp8e5m2+mx-common+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E3M2  FP8E5M2                BF16   FP32     FP8E5M2  bf16+fp8e5m2+mx-common+mx-fp6e3m2
+FP8E5M2                BS32_FP8UE8M0_FP6E3M2  BF16   FP8E5M2  FP32     bf16+fp8e5m2+mx-common+mx-fp6e3m2
+BS32_FP8UE8M0_FP8E4M3  FP8E5M2                BF16   FP32     FP8E5M2  bf16+fp8e5m2+mx-common+mx-fp8e4m3
+FP8E5M2                BS32_FP8UE8M0_FP8E4M3  BF16   FP8E5M2  FP32     bf16+fp8e5m2+mx-common+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E5M2  FP8E5M2                BF16   FP32     FP8E5M2  bf16+fp8e5m2+mx-common+mx-fp8e5m2
+FP8E5M2                BS32_FP8UE8M0_FP8E5M2  BF16   FP8E5M2  FP32     bf16+fp8e5m2+mx-common+mx-fp8e5m2
+BS32_FP8UE8M0_MXINT8   FP8E5M2                BF16   FP32     FP8E5M2  bf16+fp8e5m2+mx-common+mx-int8
+FP8E5M2                BS32_FP8UE8M0_MXINT8   BF16   FP8E5M2  FP32     bf16+fp8e5m2+mx-common+mx-int8
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP6E2M3  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp6e2m3
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP4E2M1  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp6e2m3
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP6E3M2  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP4E2M1  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp6e3m2
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP8E4M3  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP4E2M1  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp8e4m3
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP8E5M2  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP4E2M1  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-fp8e5m2
+BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_MXINT8   BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP4E2M1  BF16   FP32     FP32     bf16+mx-common+mx-fp4e2m1+mx-int8
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP6E3M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP6E2M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-fp6e3m2
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP8E4M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP6E2M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-fp8e4m3
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP8E5M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP6E2M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_MXINT8   BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP6E2M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e2m3+mx-int8
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP8E4M3  BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2+mx-fp8e4m3
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP6E3M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2+mx-fp8e4m3
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP8E5M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP6E3M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2+mx-fp8e5m2
+BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_MXINT8   BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP6E3M2  BF16   FP32     FP32     bf16+mx-common+mx-fp6e3m2+mx-int8
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP8E5M2  BF16   FP32     FP32     bf16+mx-common+mx-fp8e4m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP8E4M3  BF16   FP32     FP32     bf16+mx-common+mx-fp8e4m3+mx-fp8e5m2
+BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_MXINT8   BF16   FP32     FP32     bf16+mx-common+mx-fp8e4m3+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP8E4M3  BF16   FP32     FP32     bf16+mx-common+mx-fp8e4m3+mx-int8
+BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_MXINT8   BF16   FP32     FP32     bf16+mx-common+mx-fp8e5m2+mx-int8
+BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_FP8E5M2  BF16   FP32     FP32     bf16+mx-common+mx-fp8e5m2+mx-int8
+"""  # noqa: E501
+
 OPERATOR = OperatorDefinition(
     Op.MATMUL_T,
     matmul_t,
@@ -74,1287 +301,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t", min_rank=3),
     ),
     type_variables=("A_t", "B_t", "out_t", "A_zp_t", "B_zp_t"),
-    rows=(
-        Row((DType.BF16, DType.BF16, DType.BF16, DType.BF16, DType.BF16), needs=("bf16",)),
-        Row((DType.BF16, DType.BF16, DType.FP32, DType.BF16, DType.BF16), needs=("FP+bf16",)),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16, DType.BF16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32, DType.BF16, DType.FP32),
-            needs=("FP+bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16, DType.BF16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32, DType.BF16, DType.FP32),
-            needs=("FP+bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16, DType.BF16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32, DType.BF16, DType.FP32),
-            needs=("FP+bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16, DType.BF16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32, DType.BF16, DType.FP32),
-            needs=("FP+bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16, DType.BF16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32, DType.BF16, DType.FP32),
-            needs=("FP+bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_MXINT8, DType.BF16, DType.BF16, DType.FP32),
-            needs=("bf16+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BF16, DType.BS32_FP8UE8M0_MXINT8, DType.FP32, DType.BF16, DType.FP32),
-            needs=("FP+bf16+mx-common+mx-int8",),
-        ),
-        Row((DType.BF16, DType.FP16, DType.BF16, DType.BF16, DType.FP16), needs=("bf16",)),
-        Row((DType.BF16, DType.FP16, DType.FP32, DType.BF16, DType.FP16), needs=("FP+bf16",)),
-        Row((DType.BF16, DType.FP32, DType.FP32, DType.BF16, DType.FP32), needs=("FP+bf16",)),
-        Row(
-            (DType.BF16, DType.FP8E4M3, DType.BF16, DType.BF16, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.BF16, DType.FP8E4M3, DType.FP32, DType.BF16, DType.FP8E4M3),
-            needs=("FP+bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.BF16, DType.FP8E5M2, DType.BF16, DType.BF16, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.BF16, DType.FP8E5M2, DType.FP32, DType.BF16, DType.FP8E5M2),
-            needs=("FP+bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16, DType.BF16, DType.FP32, DType.BF16),
-            needs=("bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16, DType.FP32, DType.FP32, DType.BF16),
-            needs=("FP+bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP16, DType.BF16, DType.FP32, DType.FP16),
-            needs=("bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP16, DType.FP32, DType.FP32, DType.FP16),
-            needs=("FP+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP4E2M1, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16, DType.BF16, DType.FP32, DType.BF16),
-            needs=("bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16, DType.FP32, DType.FP32, DType.BF16),
-            needs=("FP+bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP16, DType.BF16, DType.FP32, DType.FP16),
-            needs=("bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP16, DType.FP32, DType.FP32, DType.FP16),
-            needs=("FP+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E2M3, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16, DType.BF16, DType.FP32, DType.BF16),
-            needs=("bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16, DType.FP32, DType.FP32, DType.BF16),
-            needs=("FP+bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP16, DType.BF16, DType.FP32, DType.FP16),
-            needs=("bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP16, DType.FP32, DType.FP32, DType.FP16),
-            needs=("FP+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP6E3M2, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16, DType.BF16, DType.FP32, DType.BF16),
-            needs=("bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16, DType.FP32, DType.FP32, DType.BF16),
-            needs=("FP+bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e4m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e4m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e4m3+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e4m3+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP16, DType.BF16, DType.FP32, DType.FP16),
-            needs=("bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP16, DType.FP32, DType.FP32, DType.FP16),
-            needs=("FP+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E4M3, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16, DType.BF16, DType.FP32, DType.BF16),
-            needs=("bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16, DType.FP32, DType.FP32, DType.BF16),
-            needs=("FP+bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e4m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e4m3+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e5m2+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e5m2+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP16, DType.BF16, DType.FP32, DType.FP16),
-            needs=("bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP16, DType.FP32, DType.FP32, DType.FP16),
-            needs=("FP+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_FP8E5M2, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.BF16, DType.BF16, DType.FP32, DType.BF16),
-            needs=("bf16+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.BF16, DType.FP32, DType.FP32, DType.BF16),
-            needs=("FP+bf16+mx-common+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp4e2m1+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP4E2M1,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp4e2m1+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e2m3+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP6E2M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e2m3+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp6e3m2+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP6E3M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp6e3m2+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e4m3+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP8E4M3,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e4m3+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-fp8e5m2+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_FP8E5M2,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-fp8e5m2+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BF16,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("bf16+mx-common+mx-int8",),
-        ),
-        Row(
-            (
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.BS32_FP8UE8M0_MXINT8,
-                DType.FP32,
-                DType.FP32,
-                DType.FP32,
-            ),
-            needs=("FP+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP16, DType.BF16, DType.FP32, DType.FP16),
-            needs=("bf16+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP16, DType.FP32, DType.FP32, DType.FP16),
-            needs=("FP+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP32, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.BS32_FP8UE8M0_MXINT8, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2+mx-common+mx-int8",),
-        ),
-        Row((DType.FP16, DType.BF16, DType.BF16, DType.FP16, DType.BF16), needs=("bf16",)),
-        Row((DType.FP16, DType.BF16, DType.FP32, DType.FP16, DType.BF16), needs=("FP+bf16",)),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16, DType.FP16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32, DType.FP16, DType.FP32),
-            needs=("FP+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16, DType.FP16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32, DType.FP16, DType.FP32),
-            needs=("FP+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16, DType.FP16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32, DType.FP16, DType.FP32),
-            needs=("FP+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16, DType.FP16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32, DType.FP16, DType.FP32),
-            needs=("FP+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16, DType.FP16, DType.FP32),
-            needs=("bf16+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32, DType.FP16, DType.FP32),
-            needs=("FP+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_MXINT8, DType.BF16, DType.FP16, DType.FP32),
-            needs=("bf16+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.FP16, DType.BS32_FP8UE8M0_MXINT8, DType.FP32, DType.FP16, DType.FP32),
-            needs=("FP+mx-common+mx-int8",),
-        ),
-        Row((DType.FP16, DType.FP16, DType.FP16, DType.FP16, DType.FP16), needs=("FP",)),
-        Row((DType.FP16, DType.FP16, DType.FP32, DType.FP16, DType.FP16), needs=("FP",)),
-        Row((DType.FP16, DType.FP32, DType.FP32, DType.FP16, DType.FP32), needs=("FP",)),
-        Row(
-            (DType.FP16, DType.FP8E4M3, DType.BF16, DType.FP16, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP16, DType.FP8E4M3, DType.FP32, DType.FP16, DType.FP8E4M3),
-            needs=("FP+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP16, DType.FP8E5M2, DType.BF16, DType.FP16, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP16, DType.FP8E5M2, DType.FP32, DType.FP16, DType.FP8E5M2),
-            needs=("FP+fp8e5m2",),
-        ),
-        Row((DType.FP32, DType.BF16, DType.FP32, DType.FP32, DType.BF16), needs=("FP+bf16",)),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_MXINT8, DType.FP32, DType.FP32, DType.FP32),
-            needs=("FP+mx-common+mx-int8",),
-        ),
-        Row((DType.FP32, DType.FP16, DType.FP32, DType.FP32, DType.FP16), needs=("FP",)),
-        Row((DType.FP32, DType.FP32, DType.FP32, DType.FP32, DType.FP32), needs=("FP",)),
-        Row(
-            (DType.FP32, DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3),
-            needs=("FP+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP32, DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2),
-            needs=("FP+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BF16, DType.BF16, DType.FP8E4M3, DType.BF16),
-            needs=("bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BF16, DType.FP32, DType.FP8E4M3, DType.BF16),
-            needs=("FP+bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16, DType.FP8E4M3, DType.FP32),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16, DType.FP8E4M3, DType.FP32),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16, DType.FP8E4M3, DType.FP32),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16, DType.FP8E4M3, DType.FP32),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16, DType.FP8E4M3, DType.FP32),
-            needs=("bf16+fp8e4m3+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_MXINT8, DType.BF16, DType.FP8E4M3, DType.FP32),
-            needs=("bf16+fp8e4m3+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.BS32_FP8UE8M0_MXINT8, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP16, DType.BF16, DType.FP8E4M3, DType.FP16),
-            needs=("bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP16, DType.FP32, DType.FP8E4M3, DType.FP16),
-            needs=("FP+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP32, DType.FP32, DType.FP8E4M3, DType.FP32),
-            needs=("FP+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP8E4M3, DType.BF16, DType.FP8E4M3, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP8E4M3, DType.FP32, DType.FP8E4M3, DType.FP8E4M3),
-            needs=("FP+fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP8E5M2, DType.BF16, DType.FP8E4M3, DType.FP8E5M2),
-            needs=("bf16+fp8e4m3+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP8E5M2, DType.FP32, DType.FP8E4M3, DType.FP8E5M2),
-            needs=("FP+fp8e4m3+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BF16, DType.BF16, DType.FP8E5M2, DType.BF16),
-            needs=("bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BF16, DType.FP32, DType.FP8E5M2, DType.BF16),
-            needs=("FP+bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP4E2M1, DType.BF16, DType.FP8E5M2, DType.FP32),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP4E2M1, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2+mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP6E2M3, DType.BF16, DType.FP8E5M2, DType.FP32),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP6E2M3, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2+mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP6E3M2, DType.BF16, DType.FP8E5M2, DType.FP32),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP6E3M2, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2+mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP8E4M3, DType.BF16, DType.FP8E5M2, DType.FP32),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP8E4M3, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2+mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP8E5M2, DType.BF16, DType.FP8E5M2, DType.FP32),
-            needs=("bf16+fp8e5m2+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_FP8E5M2, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2+mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_MXINT8, DType.BF16, DType.FP8E5M2, DType.FP32),
-            needs=("bf16+fp8e5m2+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.BS32_FP8UE8M0_MXINT8, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2+mx-common+mx-int8",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP16, DType.BF16, DType.FP8E5M2, DType.FP16),
-            needs=("bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP16, DType.FP32, DType.FP8E5M2, DType.FP16),
-            needs=("FP+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP32, DType.FP32, DType.FP8E5M2, DType.FP32),
-            needs=("FP+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP8E4M3, DType.BF16, DType.FP8E5M2, DType.FP8E4M3),
-            needs=("bf16+fp8e4m3+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP8E4M3, DType.FP32, DType.FP8E5M2, DType.FP8E4M3),
-            needs=("FP+fp8e4m3+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP8E5M2, DType.BF16, DType.FP8E5M2, DType.FP8E5M2),
-            needs=("bf16+fp8e5m2",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP8E5M2, DType.FP32, DType.FP8E5M2, DType.FP8E5M2),
-            needs=("FP+fp8e5m2",),
-        ),
-        Row((DType.INT16, DType.INT16, DType.INT48, DType.INT16, DType.INT16), needs=("int16",)),
-        Row((DType.INT8, DType.INT8, DType.INT32, DType.INT8, DType.INT8), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="MatMulTAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -74,6 +74,16 @@ def matmul_t_block_scaled(
     return output_data
 
 
+TYPE_ROWS = """
+A_t      B_t      scale_t   out_t  needs
+FP4E2M1  FP4E2M1  FP8UE8M0  FP32   mx-common+mx-fp4e2m1
+FP6E2M3  FP6E2M3  FP8UE8M0  FP32   mx-common+mx-fp6e2m3
+FP6E3M2  FP6E3M2  FP8UE8M0  FP32   mx-common+mx-fp6e3m2
+FP8E4M3  FP8E4M3  FP8UE8M0  FP32   mx-common+mx-fp8e4m3
+FP8E5M2  FP8E5M2  FP8UE8M0  FP32   mx-common+mx-fp8e5m2
+MXINT8   MXINT8   FP8UE8M0  FP32   mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.MATMUL_T_BLOCK_SCALED,
     matmul_t_block_scaled,
@@ -86,29 +96,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output_data", "output", "tensor", variable="out_t", min_rank=3),
     ),
     type_variables=("A_t", "B_t", "scale_t", "out_t"),
-    rows=(
-        Row(
-            (DType.FP4E2M1, DType.FP4E2M1, DType.FP8UE8M0, DType.FP32),
-            needs=("mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP6E2M3, DType.FP6E2M3, DType.FP8UE8M0, DType.FP32),
-            needs=("mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP6E3M2, DType.FP6E3M2, DType.FP8UE8M0, DType.FP32),
-            needs=("mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP8E4M3, DType.FP8E4M3, DType.FP8UE8M0, DType.FP32),
-            needs=("mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP8E5M2, DType.FP8E5M2, DType.FP8UE8M0, DType.FP32),
-            needs=("mx-common+mx-fp8e5m2",),
-        ),
-        Row((DType.MXINT8, DType.MXINT8, DType.FP8UE8M0, DType.FP32), needs=("mx-common+mx-int8",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="MatMulTBlockScaledAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -47,6 +47,17 @@ def reduce_max(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  needs
+INT16     INT
+INT32     INT
+INT8      INT
+FP16      FP
+FP32      FP
+BF16      bf16
+INT64     int64
+"""
+
 OPERATOR = OperatorDefinition(
     Op.REDUCE_MAX,
     reduce_max,
@@ -65,15 +76,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=1),
     ),
     type_variables=("in_out_t",),
-    rows=(
-        Row((DType.BF16,), needs=("bf16",)),
-        Row((DType.FP16,), needs=("FP",)),
-        Row((DType.FP32,), needs=("FP",)),
-        Row((DType.INT16,), needs=("INT",)),
-        Row((DType.INT32,), needs=("INT",)),
-        Row((DType.INT64,), needs=("int64",)),
-        Row((DType.INT8,), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ReduceMaxAttribute",
 )
 

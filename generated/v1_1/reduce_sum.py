@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -28,6 +28,15 @@ def reduce_sum(graph: TosaGraph, input: Tensor, *, axis: int, output: Output = N
     return output
 
 
+TYPE_ROWS = """
+in_out_t  acc_t  needs
+INT32     INT32  INT
+FP16      FP16   FP
+FP32      FP32   FP
+BF16      FP32   bf16
+INT64     INT64  int64
+"""
+
 OPERATOR = OperatorDefinition(
     Op.REDUCE_SUM,
     reduce_sum,
@@ -37,13 +46,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=1),
     ),
     type_variables=("in_out_t", "acc_t"),
-    rows=(
-        Row((DType.BF16, DType.FP32), needs=("bf16",)),
-        Row((DType.FP16, DType.FP16), needs=("FP",)),
-        Row((DType.FP32, DType.FP32), needs=("FP",)),
-        Row((DType.INT32, DType.INT32), needs=("INT",)),
-        Row((DType.INT64, DType.INT64), needs=("int64",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ReduceSumAttribute",
 )
 

@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -52,6 +52,26 @@ def reshape_block_scaled(
     return output
 
 
+TYPE_ROWS = """
+in_out_t  scale_t   needs
+INT16     -         INT
+INT32     -         INT
+INT8      -         INT
+BOOL      -         INT|FP
+FP16      -         FP
+FP32      -         FP
+BF16      -         bf16
+FP8E4M3   -         fp8e4m3
+FP8E5M2   -         fp8e5m2
+INT64     -         int64
+FP4E2M1   FP8UE8M0  mx-common+mx-fp4e2m1
+FP6E2M3   FP8UE8M0  mx-common+mx-fp6e2m3
+FP6E3M2   FP8UE8M0  mx-common+mx-fp6e3m2
+FP8E4M3   FP8UE8M0  mx-common+mx-fp8e4m3
+FP8E5M2   FP8UE8M0  mx-common+mx-fp8e5m2
+MXINT8    FP8UE8M0  mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RESHAPE_BLOCK_SCALED,
     reshape_block_scaled,
@@ -69,24 +89,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensors", variable="in_out_t", scale_variable="scale_t"),
     ),
     type_variables=("in_out_t", "scale_t"),
-    rows=(
-        Row((DType.BF16, None), needs=("bf16",)),
-        Row((DType.BOOL, None), needs=("INT", "FP")),
-        Row((DType.FP16, None), needs=("FP",)),
-        Row((DType.FP32, None), needs=("FP",)),
-        Row((DType.FP4E2M1, DType.FP8UE8M0), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.FP6E2M3, DType.FP8UE8M0), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.FP6E3M2, DType.FP8UE8M0), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.FP8E4M3, None), needs=("fp8e4m3",)),
-        Row((DType.FP8E4M3, DType.FP8UE8M0), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.FP8E5M2, None), needs=("fp8e5m2",)),
-        Row((DType.FP8E5M2, DType.FP8UE8M0), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.INT16, None), needs=("INT",)),
-        Row((DType.INT32, None), needs=("INT",)),
-        Row((DType.INT64, None), needs=("int64",)),
-        Row((DType.INT8, None), needs=("INT",)),
-        Row((DType.MXINT8, DType.FP8UE8M0), needs=("mx-common+mx-int8",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ReshapeBlockScaledAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -70,6 +70,25 @@ def resize(
     return output
 
 
+TYPE_ROWS = """
+resize_t  in_t                   out_t                  needs
+INT16     INT8                   INT32                  INT
+INT16     INT8                   INT8                   INT
+FP16      FP16                   FP16                   FP
+FP32      FP32                   FP32                   FP
+BF16      BF16                   BF16                   bf16
+FP32      FP8E4M3                FP8E4M3                fp8e4m3
+FP32      FP8E5M2                FP8E5M2                fp8e5m2
+INT16     INT16                  INT16                  int16
+INT16     INT16                  INT48                  int16
+FP32      BS32_FP8UE8M0_FP4E2M1  BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+FP32      BS32_FP8UE8M0_FP6E2M3  BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+FP32      BS32_FP8UE8M0_FP6E3M2  BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+FP32      BS32_FP8UE8M0_FP8E4M3  BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+FP32      BS32_FP8UE8M0_FP8E5M2  BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+FP32      BS32_FP8UE8M0_MXINT8   BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.RESIZE,
     resize,
@@ -103,41 +122,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="out_t", min_rank=4),
     ),
     type_variables=("resize_t", "in_t", "out_t"),
-    rows=(
-        Row((DType.BF16, DType.BF16, DType.BF16), needs=("bf16",)),
-        Row((DType.FP16, DType.FP16, DType.FP16), needs=("FP",)),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP4E2M1, DType.BS32_FP8UE8M0_FP4E2M1),
-            needs=("mx-common+mx-fp4e2m1",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP6E2M3, DType.BS32_FP8UE8M0_FP6E2M3),
-            needs=("mx-common+mx-fp6e2m3",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP6E3M2, DType.BS32_FP8UE8M0_FP6E3M2),
-            needs=("mx-common+mx-fp6e3m2",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP8E4M3, DType.BS32_FP8UE8M0_FP8E4M3),
-            needs=("mx-common+mx-fp8e4m3",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_FP8E5M2, DType.BS32_FP8UE8M0_FP8E5M2),
-            needs=("mx-common+mx-fp8e5m2",),
-        ),
-        Row(
-            (DType.FP32, DType.BS32_FP8UE8M0_MXINT8, DType.BS32_FP8UE8M0_MXINT8),
-            needs=("mx-common+mx-int8",),
-        ),
-        Row((DType.FP32, DType.FP32, DType.FP32), needs=("FP",)),
-        Row((DType.FP32, DType.FP8E4M3, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.FP32, DType.FP8E5M2, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.INT16, DType.INT16, DType.INT16), needs=("int16",)),
-        Row((DType.INT16, DType.INT16, DType.INT48), needs=("int16",)),
-        Row((DType.INT16, DType.INT8, DType.INT32), needs=("INT",)),
-        Row((DType.INT16, DType.INT8, DType.INT8), needs=("INT",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="ResizeAttribute",
 )
 

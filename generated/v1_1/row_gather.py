@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -44,6 +44,42 @@ def row_gather(
     return output
 
 
+TYPE_ROWS = """
+index_t  in_out_t               needs
+INT32    BOOL                   INT|FP
+INT32    INT32                  INT|FP
+INT32    INT8                   INT|FP
+INT32    FP16                   FP
+INT32    FP32                   FP
+INT32    BF16                   bf16
+INT32    FP8E4M3                fp8e4m3
+INT32    FP8E5M2                fp8e5m2
+INT64    FP16                   FP+int64
+INT64    FP32                   FP+int64
+INT32    INT16                  INT+int16|FP+int16
+INT32    INT64                  INT+int64|FP+int64
+INT64    BOOL                   INT+int64|FP+int64
+INT64    INT32                  INT+int64|FP+int64
+INT64    INT64                  INT+int64|FP+int64
+INT64    INT8                   INT+int64|FP+int64
+INT64    BF16                   bf16+int64
+INT64    FP8E4M3                fp8e4m3+int64
+INT64    FP8E5M2                fp8e5m2+int64
+INT32    BS32_FP8UE8M0_FP4E2M1  mx-common+mx-fp4e2m1
+INT32    BS32_FP8UE8M0_FP6E2M3  mx-common+mx-fp6e2m3
+INT32    BS32_FP8UE8M0_FP6E3M2  mx-common+mx-fp6e3m2
+INT32    BS32_FP8UE8M0_FP8E4M3  mx-common+mx-fp8e4m3
+INT32    BS32_FP8UE8M0_FP8E5M2  mx-common+mx-fp8e5m2
+INT32    BS32_FP8UE8M0_MXINT8   mx-common+mx-int8
+INT64    INT16                  INT+int16+int64|FP+int16+int64
+INT64    BS32_FP8UE8M0_FP4E2M1  int64+mx-common+mx-fp4e2m1
+INT64    BS32_FP8UE8M0_FP6E2M3  int64+mx-common+mx-fp6e2m3
+INT64    BS32_FP8UE8M0_FP6E3M2  int64+mx-common+mx-fp6e3m2
+INT64    BS32_FP8UE8M0_FP8E4M3  int64+mx-common+mx-fp8e4m3
+INT64    BS32_FP8UE8M0_FP8E5M2  int64+mx-common+mx-fp8e5m2
+INT64    BS32_FP8UE8M0_MXINT8   int64+mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ROW_GATHER,
     row_gather,
@@ -54,40 +90,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensor", variable="in_out_t", min_rank=3),
     ),
     type_variables=("index_t", "in_out_t"),
-    rows=(
-        Row((DType.INT32, DType.BF16), needs=("bf16",)),
-        Row((DType.INT32, DType.BOOL), needs=("INT", "FP")),
-        Row((DType.INT32, DType.BS32_FP8UE8M0_FP4E2M1), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.INT32, DType.BS32_FP8UE8M0_FP6E2M3), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.INT32, DType.BS32_FP8UE8M0_FP6E3M2), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.INT32, DType.BS32_FP8UE8M0_FP8E4M3), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.INT32, DType.BS32_FP8UE8M0_FP8E5M2), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.INT32, DType.BS32_FP8UE8M0_MXINT8), needs=("mx-common+mx-int8",)),
-        Row((DType.INT32, DType.FP16), needs=("FP",)),
-        Row((DType.INT32, DType.FP32), needs=("FP",)),
-        Row((DType.INT32, DType.FP8E4M3), needs=("fp8e4m3",)),
-        Row((DType.INT32, DType.FP8E5M2), needs=("fp8e5m2",)),
-        Row((DType.INT32, DType.INT16), needs=("INT+int16", "FP+int16")),
-        Row((DType.INT32, DType.INT32), needs=("INT", "FP")),
-        Row((DType.INT32, DType.INT64), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT32, DType.INT8), needs=("INT", "FP")),
-        Row((DType.INT64, DType.BF16), needs=("bf16+int64",)),
-        Row((DType.INT64, DType.BOOL), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.BS32_FP8UE8M0_FP4E2M1), needs=("int64+mx-common+mx-fp4e2m1",)),
-        Row((DType.INT64, DType.BS32_FP8UE8M0_FP6E2M3), needs=("int64+mx-common+mx-fp6e2m3",)),
-        Row((DType.INT64, DType.BS32_FP8UE8M0_FP6E3M2), needs=("int64+mx-common+mx-fp6e3m2",)),
-        Row((DType.INT64, DType.BS32_FP8UE8M0_FP8E4M3), needs=("int64+mx-common+mx-fp8e4m3",)),
-        Row((DType.INT64, DType.BS32_FP8UE8M0_FP8E5M2), needs=("int64+mx-common+mx-fp8e5m2",)),
-        Row((DType.INT64, DType.BS32_FP8UE8M0_MXINT8), needs=("int64+mx-common+mx-int8",)),
-        Row((DType.INT64, DType.FP16), needs=("FP+int64",)),
-        Row((DType.INT64, DType.FP32), needs=("FP+int64",)),
-        Row((DType.INT64, DType.FP8E4M3), needs=("fp8e4m3+int64",)),
-        Row((DType.INT64, DType.FP8E5M2), needs=("fp8e5m2+int64",)),
-        Row((DType.INT64, DType.INT16), needs=("INT+int16+int64", "FP+int16+int64")),
-        Row((DType.INT64, DType.INT32), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.INT64), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.INT8), needs=("INT+int64", "FP+int64")),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="RowGatherAttribute",
 )
 

@@ -8,7 +8,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -64,6 +64,41 @@ def row_gather_block_scaled(
     return output
 
 
+TYPE_ROWS = """
+index_t  in_out_t  scale_t   needs
+INT32    BOOL      -         INT|FP
+INT32    INT16     -         INT|FP
+INT32    INT32     -         INT|FP
+INT32    INT8      -         INT|FP
+INT32    FP16      -         FP
+INT32    FP32      -         FP
+INT32    BF16      -         bf16
+INT32    FP8E4M3   -         fp8e4m3
+INT32    FP8E5M2   -         fp8e5m2
+INT64    INT64     -         int64
+INT64    FP16      -         FP+int64
+INT64    FP32      -         FP+int64
+INT64    BOOL      -         INT+int64|FP+int64
+INT64    INT16     -         INT+int64|FP+int64
+INT64    INT32     -         INT+int64|FP+int64
+INT64    INT8      -         INT+int64|FP+int64
+INT64    BF16      -         bf16+int64
+INT64    FP8E4M3   -         fp8e4m3+int64
+INT64    FP8E5M2   -         fp8e5m2+int64
+INT32    FP4E2M1   FP8UE8M0  mx-common+mx-fp4e2m1
+INT32    FP6E2M3   FP8UE8M0  mx-common+mx-fp6e2m3
+INT32    FP6E3M2   FP8UE8M0  mx-common+mx-fp6e3m2
+INT32    FP8E4M3   FP8UE8M0  mx-common+mx-fp8e4m3
+INT32    FP8E5M2   FP8UE8M0  mx-common+mx-fp8e5m2
+INT32    MXINT8    FP8UE8M0  mx-common+mx-int8
+INT64    FP4E2M1   FP8UE8M0  int64+mx-common+mx-fp4e2m1
+INT64    FP6E2M3   FP8UE8M0  int64+mx-common+mx-fp6e2m3
+INT64    FP6E3M2   FP8UE8M0  int64+mx-common+mx-fp6e3m2
+INT64    FP8E4M3   FP8UE8M0  int64+mx-common+mx-fp8e4m3
+INT64    FP8E5M2   FP8UE8M0  int64+mx-common+mx-fp8e5m2
+INT64    MXINT8    FP8UE8M0  int64+mx-common+mx-int8
+"""
+
 OPERATOR = OperatorDefinition(
     Op.ROW_GATHER_BLOCK_SCALED,
     row_gather_block_scaled,
@@ -75,39 +110,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "tensors", variable="in_out_t", scale_variable="scale_t"),
     ),
     type_variables=("index_t", "in_out_t", "scale_t"),
-    rows=(
-        Row((DType.INT32, DType.BF16, None), needs=("bf16",)),
-        Row((DType.INT32, DType.BOOL, None), needs=("INT", "FP")),
-        Row((DType.INT32, DType.FP16, None), needs=("FP",)),
-        Row((DType.INT32, DType.FP32, None), needs=("FP",)),
-        Row((DType.INT32, DType.FP4E2M1, DType.FP8UE8M0), needs=("mx-common+mx-fp4e2m1",)),
-        Row((DType.INT32, DType.FP6E2M3, DType.FP8UE8M0), needs=("mx-common+mx-fp6e2m3",)),
-        Row((DType.INT32, DType.FP6E3M2, DType.FP8UE8M0), needs=("mx-common+mx-fp6e3m2",)),
-        Row((DType.INT32, DType.FP8E4M3, None), needs=("fp8e4m3",)),
-        Row((DType.INT32, DType.FP8E4M3, DType.FP8UE8M0), needs=("mx-common+mx-fp8e4m3",)),
-        Row((DType.INT32, DType.FP8E5M2, None), needs=("fp8e5m2",)),
-        Row((DType.INT32, DType.FP8E5M2, DType.FP8UE8M0), needs=("mx-common+mx-fp8e5m2",)),
-        Row((DType.INT32, DType.INT16, None), needs=("INT", "FP")),
-        Row((DType.INT32, DType.INT32, None), needs=("INT", "FP")),
-        Row((DType.INT32, DType.INT8, None), needs=("INT", "FP")),
-        Row((DType.INT32, DType.MXINT8, DType.FP8UE8M0), needs=("mx-common+mx-int8",)),
-        Row((DType.INT64, DType.BF16, None), needs=("bf16+int64",)),
-        Row((DType.INT64, DType.BOOL, None), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.FP16, None), needs=("FP+int64",)),
-        Row((DType.INT64, DType.FP32, None), needs=("FP+int64",)),
-        Row((DType.INT64, DType.FP4E2M1, DType.FP8UE8M0), needs=("int64+mx-common+mx-fp4e2m1",)),
-        Row((DType.INT64, DType.FP6E2M3, DType.FP8UE8M0), needs=("int64+mx-common+mx-fp6e2m3",)),
-        Row((DType.INT64, DType.FP6E3M2, DType.FP8UE8M0), needs=("int64+mx-common+mx-fp6e3m2",)),
-        Row((DType.INT64, DType.FP8E4M3, None), needs=("fp8e4m3+int64",)),
-        Row((DType.INT64, DType.FP8E4M3, DType.FP8UE8M0), needs=("int64+mx-common+mx-fp8e4m3",)),
-        Row((DType.INT64, DType.FP8E5M2, None), needs=("fp8e5m2+int64",)),
-        Row((DType.INT64, DType.FP8E5M2, DType.FP8UE8M0), needs=("int64+mx-common+mx-fp8e5m2",)),
-        Row((DType.INT64, DType.INT16, None), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.INT32, None), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.INT64, None), needs=("int64",)),
-        Row((DType.INT64, DType.INT8, None), needs=("INT+int64", "FP+int64")),
-        Row((DType.INT64, DType.MXINT8, DType.FP8UE8M0), needs=("int64+mx-common+mx-int8",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="RowGatherBlockScaledAttribute",
 )
 

@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -36,6 +36,11 @@ def slice_shape(
     return output
 
 
+TYPE_ROWS = """
+shape_t  needs
+SHAPE    shape
+"""
+
 OPERATOR = OperatorDefinition(
     Op.SLICE_SHAPE,
     slice_shape,
@@ -46,7 +51,7 @@ OPERATOR = OperatorDefinition(
         Parameter("output", "output", "shape", dtype=DType.SHAPE),
     ),
     type_variables=("shape_t",),
-    rows=(Row((DType.SHAPE,), needs=("shape",)),),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="SliceShapeAttribute",
 )
 

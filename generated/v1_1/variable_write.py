@@ -6,7 +6,7 @@ from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.type_rows import Row
+from tosagen.core.type_rows import parse_rows
 from tosagen.core.visitor import OperatorVisitor
 
 from ..enums import DType, Op
@@ -25,6 +25,13 @@ def variable_write(graph: TosaGraph, input1: Tensor, *, name: str) -> None:
     graph.append(OPERATOR.name, arguments, [input1], {"name": name}, [])
 
 
+TYPE_ROWS = """
+in_t  needs
+FP16  FP+variable
+FP32  FP+variable
+INT8  INT+variable
+"""
+
 OPERATOR = OperatorDefinition(
     Op.VARIABLE_WRITE,
     variable_write,
@@ -33,11 +40,7 @@ OPERATOR = OperatorDefinition(
         Parameter("name", "attribute", "string"),
     ),
     type_variables=("in_t",),
-    rows=(
-        Row((DType.FP16,), needs=("FP+variable",)),
-        Row((DType.FP32,), needs=("FP+variable",)),
-        Row((DType.INT8,), needs=("INT+variable",)),
-    ),
+    rows=parse_rows(TYPE_ROWS, DType),
     attribute_table="VariableWriteAttribute",
 )
 

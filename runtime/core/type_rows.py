@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tosagen.errors import TosagenError, UnsupportedError
@@ -28,6 +29,25 @@ class Row(NamedTuple):
 
     def is_in(self, spec: TosaSpecification) -> bool:
         return any(spec.features.issuperset(need.split("+")) for need in self.needs)
+
+
+def parse_rows(table: str, dtypes: type[StrEnum]) -> tuple[Row, ...]:
+    """Read a generated table, whose header names the type variables and then "needs".
+
+    A cell is a member of `dtypes`, a size, or "-" for none. "|" stands between alternative needs,
+    and the word "unwritable" follows those of a row that the file format cannot hold.
+    """
+    header, *lines = (line.split() for line in table.strip().splitlines())
+    count = len(header) - 1
+    values = {**dtypes.__members__, "-": None}
+    return tuple(
+        Row(
+            tuple(int(cell) if cell.isdecimal() else values[cell] for cell in cells[:count]),
+            needs=() if cells[count] == "-" else tuple(cells[count].split("|")),
+            writable="unwritable" not in cells[count + 1 :],
+        )
+        for cells in lines
+    )
 
 
 def lacking(spec: TosaSpecification, subject: str, needs: Iterable[str]) -> UnsupportedError:
@@ -100,7 +120,8 @@ class TypeTable:
                 any(row.types[column] not in results for column in accumulators),
             )
 
-        rows.sort(key=preference)
+        # Equals go by the names of their types, so that the table's order decides nothing.
+        rows.sort(key=lambda row: (preference(row), [str(each or "") for each in row.types]))
         rivals = [row for row in rows if preference(row)[:2] == preference(rows[0])[:2]]
         for column in outputs:
             choices = dict.fromkeys(str(row.types[column]) for row in rivals)

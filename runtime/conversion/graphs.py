@@ -24,8 +24,19 @@ def convert_graph(source: TosaGraph, spec: TosaSpecification) -> TosaGraph:
     return converter.graphs[source]
 
 
+def obstacles(source: TosaGraph, spec: TosaSpecification) -> list[tuple[str, TosagenError]]:
+    """List each place that `convert_graph` would refuse, with the reason."""
+    return _Converter(source, spec).failures
+
+
+def conforms(source: TosaGraph, spec: TosaSpecification) -> bool:
+    """Tell whether `spec`, which is of the graph's own version, takes every operator unchanged."""
+    return not _Converter(source, spec, exact=True).failures
+
+
 class _Converter:
-    def __init__(self, source: TosaGraph, spec: TosaSpecification) -> None:
+    def __init__(self, source: TosaGraph, spec: TosaSpecification, exact: bool = False) -> None:
+        self._exact = exact
         self.failures: list[tuple[str, TosagenError]] = []
         self.graphs: dict[TosaGraph, TosaGraph] = {}
         self._tensors: dict[Tensor, Tensor] = {}
@@ -101,7 +112,8 @@ class _Converter:
             arguments |= lifted_arguments(target, operator, arguments)
         # Arm's conformance tests require a 1.x SLICE with a size of -1 to be refused.
         strict_slice = operator.op == "SLICE" and not load_schema(source.spec.wire).legacy
-        if strict_slice or (self._same_version and operator.op == "DIM"):
+        unchanged = self._exact and operator.op not in ("RESHAPE", "SLICE")  # These may hold -1.
+        if strict_slice or unchanged or (self._same_version and operator.op == "DIM"):
             target.emit(operator.op, arguments, outputs)
         else:
             emit_equivalent(target, operator.op, arguments, outputs)

@@ -54,7 +54,7 @@ class Program:
     @cached_property
     def operator_counts(self) -> Counter[str]:
         """How often each operator occurs, subgraphs included and constants aside."""
-        graphs = read(self.flatbuffer).walk()
+        graphs = read(self.flatbuffer, dynamic=True).walk()
         return Counter(operator.op for graph in graphs for operator in graph.operators)
 
     def save(self, path: str | os.PathLike[str]) -> None:

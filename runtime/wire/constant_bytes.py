@@ -52,8 +52,9 @@ def unpack(
     if dtype == DType.SHAPE and len(raw) == count * storage.itemsize:
         bits = 8 * storage.itemsize  # 0.80's writers disagree on the width of a shape.
     size = (count * bits + 7) // 8
-    # Some writers pad the data to a multiple of eight bytes, and an empty shape to eight.
-    if not size <= len(raw) <= max(-(-size // 8), 1) * 8:
+    # Arm's tools ignore a surplus. Some writers pad the data, and ExecuTorch stores a weight zero
+    # point for each channel in a constant of shape [1].
+    if len(raw) < size:
         raise CorruptFileError(
             f"the constant {name!r} has {len(raw)} bytes, and {dtype}{list(shape)} takes {size}"
         )

@@ -15,6 +15,8 @@ from tosagen.wire.ordering import sort_operators
 from tosagen.wire.schema import load_schema
 from tosagen.wire.tables import CorruptFileError, Table
 
+UNKNOWN_SIZE = -1
+
 _MAX_NESTING = 64
 _MAX_RANK = 32
 _MAX_ELEMENTS = 2**59
@@ -22,15 +24,27 @@ _DECLARATIONS = ("CONST", "CONST_SHAPE", "VARIABLE")
 _CONTROL_FLOW = ("COND_IF", "WHILE_LOOP")
 
 
-def read(flatbuffer: bytes) -> TosaGraph:
+def read(flatbuffer: bytes, *, dynamic: bool = False) -> TosaGraph:
     """Give the file's graph as its version encodes it: well formed, but not checked by the spec.
 
     The operators have no `arguments`. The graph's specification has every profile and extension of
-    the file's version, since a file names none.
+    the file's version, since a file names none. With `dynamic`, a size may be `UNKNOWN_SIZE`.
     """
     if not isinstance(flatbuffer, bytes | bytearray | memoryview):
         raise TosagenError(f"expected the bytes of a .tosa file, got {type(flatbuffer).__name__}")
-    return _Reader(bytes(flatbuffer)).entry()
+    graph = _Reader(bytes(flatbuffer)).entry()
+    if not dynamic and (unsized := unsized_tensors(graph)):
+        raise UnsupportedError(
+            f"the tensor {unsized[0].name!r} has a dynamic shape, {list(unsized[0].shape)};"
+            " give the inputs' sizes with shapes= or --shape"
+        )
+    return graph
+
+
+def unsized_tensors(graph: TosaGraph) -> list[Tensor]:
+    """List the tensors that have an unknown size, with the inputs first."""
+    tensors = [*graph.inputs, *(t for block in graph.walk() for t in block.tensors.values())]
+    return [tensor for tensor in dict.fromkeys(tensors) if UNKNOWN_SIZE in tensor.shape]
 
 
 class _Reader:
@@ -71,9 +85,12 @@ class _Reader:
         constants = {n for o in operators if o["op"].startswith("CONST") for n in o["outputs"]}
         variables: dict[Tensor, str] = {}
         ports = set(inputs)
+        # Arm's shape inference stores the values of shapes that operators go on computing.
+        computed = ports | {name for operator in operators for name in operator["outputs"]}
         for table in block["tensors"] + (block.get("shapes") or []):
             tensor, raw = _declare(graph, table), self._data(table)
-            if tensor.name in constants or (len(raw) and tensor.name not in ports):
+            stored = len(raw) and (table.get("variable") or tensor.name not in computed)
+            if tensor.name in constants or stored:
                 tensor.data = self._values(tensor, raw, table)
             if table.get("variable"):
                 variables[tensor] = _declare_variable(graph, tensor, table["variable_name"])
@@ -95,6 +112,8 @@ class _Reader:
 
     def _values(self, tensor: Tensor, raw: bytes | memoryview, table: Table) -> NDArray:
         schema = self._buffer.schema
+        if UNKNOWN_SIZE in tensor.shape:
+            raise CorruptFileError(f"the constant {tensor.name!r} has a dynamic shape")
         if tensor.dtype in BLOCK_SCALED:
             return block_scaled.join(tensor, raw, self._data(table, "scale_"), schema)
         return unpack(raw, tensor.name, tensor.shape, tensor.dtype, schema)
@@ -134,11 +153,11 @@ def _declare(graph: TosaGraph, table: Table) -> Tensor:
     if "rank" in table.fields:
         return graph.add_intermediate([table["rank"]], DType.SHAPE, name)
     shape, dtype = table["shape"], block_scaled.type_name(table)
-    if table["is_unranked"] or min(shape, default=0) < 0:
-        raise UnsupportedError(
-            f"the tensor {name!r} has a dynamic shape; tosagen needs static ones"
-        )
-    if len(shape) > _MAX_RANK or prod(size or 1 for size in shape) > _MAX_ELEMENTS:
+    if table["is_unranked"]:
+        raise UnsupportedError(f"the tensor {name!r} has no rank, and tosagen needs one")
+    if min(shape, default=0) < UNKNOWN_SIZE:
+        raise CorruptFileError(f"the tensor {name!r} has the shape {shape}")
+    if len(shape) > _MAX_RANK or prod(max(size, 1) for size in shape) > _MAX_ELEMENTS:
         raise CorruptFileError(f"the tensor {name!r} is larger than any level allows")
     if dtype not in DType.__members__:
         raise CorruptFileError(f"the tensor {name!r} has the type {dtype}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from tosagen.aten.stored import user_inputs
+from tosagen.cli.support.arrays import match_arrays, read_arrays
 from tosagen.core.graph import NDArray
 from tosagen.errors import TosagenError
 
@@ -22,7 +22,7 @@ def load_calibration(path: str, exported: ExportedProgram) -> list[Sample]:
     """Read one array for each input: by name, or else in order."""
     examples = _tensor_inputs(exported)
     try:
-        arrays = _match(_read_arrays(path), list(examples))
+        arrays = match_arrays(read_arrays(path), list(examples))
         columns = [_calls(name, arrays[name], example) for name, example in examples.items()]
         if len({len(column) for column in columns}) > 1:
             counts = ", ".join(str(len(column)) for column in columns)
@@ -56,33 +56,6 @@ def as_call(exported: ExportedProgram, sample: Sample) -> tuple[tuple[Any, ...],
 
 def _tensor_inputs(exported: ExportedProgram) -> dict[str, torch.Tensor]:
     return {name: value for name, value in user_inputs(exported).items() if torch.is_tensor(value)}
-
-
-def _read_arrays(path: str) -> dict[str, NDArray]:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"arr_0": loaded}
-        with loaded:
-            return {name: np.asarray(loaded[name]) for name in loaded.files}
-    except OSError as error:
-        raise TosagenError(f"cannot read it: {error.strerror or error}") from None
-    except MemoryError:
-        raise TosagenError("it declares more data than fits in memory") from None
-    except Exception:  # A damaged header can raise anything.
-        raise TosagenError("it is not a whole .npy or .npz file of numbers") from None
-
-
-def _match(arrays: dict[str, NDArray], names: Sequence[str]) -> dict[str, NDArray]:
-    if arrays.keys() >= set(names):
-        return arrays
-    unnamed = [f"arr_{index}" for index in range(len(names))]
-    if len(arrays) == len(names) and (len(names) == 1 or list(arrays) == unnamed):
-        return dict(zip(names, arrays.values(), strict=True))
-    raise TosagenError(
-        f"the model's inputs are {', '.join(names) or 'none'}, and the file holds"
-        f" {', '.join(arrays) or 'nothing'}; give a .npz file with an array for each input"
-    )
 
 
 def _calls(name: str, array: NDArray, example: torch.Tensor) -> list[torch.Tensor]:

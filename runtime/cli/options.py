@@ -15,6 +15,35 @@ spec_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 model_argument = click.argument("model", metavar="MODEL.pt2")
 
+_LOWERING_OPTIONS = (
+    click.option(
+        "--calibration",
+        metavar="DATA",
+        help="Quantise first, with a .npy or .npz file of samples along the first axis.",
+    ),
+    click.option("--verify", is_flag=True, help="Compare the reference model with PyTorch."),
+    click.option(
+        "--tolerance",
+        type=click.FloatRange(min=0),
+        help="The relative error that --verify allows; implies it. By default 1e-4 for float32,"
+        " 1e-2 for float16 and 5e-2 for bfloat16 (largest error), and 0.1 if quantised"
+        " (RMS error).",
+    ),
+    click.option("--channels-last", is_flag=True, help="Make ports of rank 4 NHWC."),
+    click.option("--mlir", metavar="FILE", help="Also write the graph as TOSA MLIR."),
+    click.option(
+        "--trace", metavar="FILE", help="Also write each operator's source line, as JSON."
+    ),
+    click.option("--test-dir", metavar="DIR", help="Also write a test for tosa_reference_model."),
+)
+
+
+def lowering_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of `lower` and `compile`. Each is a field of `LoweringJob`."""
+    for option in reversed(_LOWERING_OPTIONS):
+        command = option(command)
+    return command
+
 
 def errors_as_json(command: Callable[..., None]) -> Callable[..., None]:
     """With --json, a command that fails still prints a document."""

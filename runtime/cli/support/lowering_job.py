@@ -1,4 +1,4 @@
-"""The steps of `tosagen lower`."""
+"""The steps of `tosagen lower`, which `tosagen compile` shares."""
 
 from __future__ import annotations
 
@@ -16,17 +16,29 @@ from tosagen.cli.support.by_products import mlir_text, reference_test
 from tosagen.cli.support.model_file import load_program
 from tosagen.cli.support.samples import Sample, as_call, example_sample, load_calibration
 from tosagen.cli.support.summary import Summary
-from tosagen.cli.support.verification import verify
+from tosagen.cli.support.verification import OutputError, verify
+from tosagen.core.debug import DebugHook
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.files import write_file
+from tosagen.program import Program
+
+
+@dataclass(frozen=True)
+class Model:
+    original: ExportedProgram
+    exported: ExportedProgram
+    """What is to be lowered: `original`, or its quantised form."""
+    samples: list[Sample]
+
+    def sample(self) -> Sample:
+        return self.samples[0] if self.samples else example_sample(self.original)
 
 
 @dataclass(frozen=True)
 class LoweringJob:
     model: str
     spec: TosaSpecification
-    output: str
     calibration: str | None
     verify: bool
     tolerance: float | None
@@ -35,37 +47,48 @@ class LoweringJob:
     trace: str | None
     test_dir: str | None
 
-    def run(self, begin: Callable[[str], None]) -> Summary:
+    def run(self, output: str, begin: Callable[[str], None]) -> Summary:
         """Do the job, telling `begin` of each step. The main file is written last."""
-        self._check_paths()
-        original = exported = load_program(self.model)
-        samples: list[Sample] = []
-        # A dynamic input has no shape to hold samples against. Lowering says what to do.
-        if self.calibration is not None and not is_dynamic(list(user_inputs(original).values())):
-            begin("Quantising")
-            samples = load_calibration(self.calibration, original)
-            exported = self._quantize(original, samples)
-
-        begin("Lowering")
+        self.check_paths(output)
         hook = tosagen.DebugHook() if self.trace else None
-        program = tosagen.lower(
-            exported, self.spec, debug_hook=hook, channels_last=self.channels_last
-        )
-        sample = samples[0] if samples else example_sample(original)
-        errors = []
-        if self.verify:
-            begin("Verifying on the reference model")
-            errors = verify(program, original, sample, is_quantized(exported.graph), self.tolerance)
-        summary = Summary(self.output, program, errors)
-        if not summary.ok:
-            return summary
+        model = self.load(begin)
+        summary = Summary(output, *self.lower(model, hook, begin))
+        if summary.ok:
+            begin("Writing")
+            self.write_by_products(model, summary.program, hook)
+            summary.program.save(output)
+        return summary
 
-        begin("Writing")
+    def load(self, begin: Callable[[str], None]) -> Model:
+        """Load the model, and quantise it if there are samples."""
+        original = load_program(self.model)
+        # A dynamic input has no shape to hold samples against. Lowering says what to do.
+        if self.calibration is None or is_dynamic(list(user_inputs(original).values())):
+            return Model(original, original, [])
+        begin("Quantising")
+        samples = load_calibration(self.calibration, original)
+        return Model(original, self._quantize(original, samples), samples)
+
+    def lower(
+        self, model: Model, hook: DebugHook | None, begin: Callable[[str], None]
+    ) -> tuple[Program, list[OutputError]]:
+        """Give the program, and its outputs' errors if it is to be verified."""
+        begin("Lowering")
+        program = tosagen.lower(
+            model.exported, self.spec, debug_hook=hook, channels_last=self.channels_last
+        )
+        if not self.verify and self.tolerance is None:
+            return program, []
+        begin("Verifying on the reference model")
+        quantized = is_quantized(model.exported.graph)
+        return program, verify(program, model.original, model.sample(), quantized, self.tolerance)
+
+    def write_by_products(self, model: Model, program: Program, hook: DebugHook | None) -> None:
         contents = {self.mlir: mlir_text(program)} if self.mlir else {}
         if self.trace and hook:
             contents[self.trace] = hook.serialize().encode()
         if self.test_dir:
-            for name, content in reference_test(program, sample).items():
+            for name, content in reference_test(program, model.sample()).items():
                 contents[os.path.join(self.test_dir, name)] = content
             try:
                 os.makedirs(self.test_dir, exist_ok=True)
@@ -73,8 +96,6 @@ class LoweringJob:
                 raise TosagenError(f"cannot create {self.test_dir}: {error.strerror}") from None
         for path, content in contents.items():
             write_file(path, content)
-        program.save(self.output)
-        return summary
 
     def _quantize(self, exported: ExportedProgram, samples: list[Sample]) -> ExportedProgram:
         if is_quantized(exported.graph):
@@ -82,10 +103,10 @@ class LoweringJob:
         calls = [as_call(exported, sample) for sample in samples]
         return tosagen.quantize(exported, calls, self.spec)
 
-    def _check_paths(self) -> None:
+    def check_paths(self, *outputs: str) -> None:
         """Refuse at once what would fail, or destroy a file, after all the work."""
         taken = {os.path.realpath(path) for path in (self.model, self.calibration) if path}
-        for path in filter(None, (self.output, self.mlir, self.trace)):
+        for path in filter(None, (*outputs, self.mlir, self.trace)):
             real = os.path.realpath(path)
             if real in taken:
                 raise TosagenError(f"cannot write {path}: the command names that file twice")

@@ -1,0 +1,237 @@
+"""Deciding whether a file computes what a random program computes.
+
+No fixed tolerance can serve, since a program may magnify a rounding error without limit, as a
+comparison does. So PyTorch runs the program many times, with the rounding errors that a right file
+may have, and the file is wrong if it is further off than all of those runs.
+"""
+
+import random
+from dataclasses import dataclass
+from itertools import islice, repeat
+
+import torch
+from torch.fx import Interpreter
+
+import tosagen
+
+MODES = {
+    "float": (None, ("TOSA-1.0+FP", "TOSA-1.1+INT+FP", "TOSA-0.80+MI")),
+    "int8": (torch.int8, ("TOSA-1.0+INT", "TOSA-1.1+INT+int16", "TOSA-0.80+BI", "TOSA-1.0+INT")),
+    "int16": (torch.int16, ("TOSA-1.0+INT+int16", "TOSA-1.1+INT+int16", "TOSA-0.80+BI")),
+}
+_TRIALS = 200
+_FAR = 50
+"""How many times the calibration's size the inputs of the last call are."""
+_FLOAT_ERROR = 1e-5
+_STEPS_OFF = {torch.int8: 1, torch.int16: 16}
+"""How far from the quantised program's value a file may be at each Q node, in steps."""
+_LEVELS = {torch.int8: 2**8, torch.int16: 2**12}
+"""How many levels of its range each step's result must keep, against the float model."""
+_MARGIN = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    """One of "ok", "refused", "wrong", "crash" and "cannot run"."""
+    detail: str = ""
+
+
+def spec_for(program, mode):
+    specs = MODES[mode][1]
+    return specs[program.seed % len(specs)]
+
+
+@torch.no_grad()
+def judge(program, mode, exported=None, spec=None):
+    """Lower a program in a mode, run it on its samples and on one far outside them, and compare."""
+    dtype, spec = MODES[mode][0], spec or spec_for(program, mode)
+    exported = exported or program.export()
+    try:
+        if dtype:
+            exported = tosagen.quantize(exported, program.samples(), spec, activations=dtype)
+        lowered = tosagen.lower(exported, spec, channels_last=program.seed % 5 == 0)
+    except tosagen.TosagenError as error:
+        return Verdict("refused", str(error))
+    except Exception as error:
+        return Verdict("crash", f"{type(error).__name__}: {error}")
+    try:
+        got = [x for call in _calls(program) for x in lowered.run(*call)]
+    except tosagen.TosagenError as error:
+        return Verdict("cannot run", str(error))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(program.seed)
+        fault = _compare(program, exported, lowered, got, dtype)
+    return Verdict("wrong", fault) if fault else Verdict("ok")
+
+
+def _calls(program):
+    samples = program.samples()
+    far = (
+        x * _FAR if x.is_floating_point() and not name.startswith("mask") else x.clone()
+        for name, x in zip(program.inputs, samples[0], strict=True)
+    )
+    return [*samples, tuple(far)]
+
+
+def _run(function, program, **options):
+    """Every output of every call, in one list."""
+    return [x.clone() for call in _calls(program) for x in function(*call, **options)]
+
+
+def _compare(program, exported, lowered, got, dtype):
+    ranges = _Ranges()
+    exact = _run(program.module(), program, after=ranges)
+
+    def fault(reference, index, expected):
+        call, output = divmod(index, len(program.outputs))
+        errors = (got[index].double() - expected[index].double()).nan_to_num(0.0).abs().flatten()
+        have, want = (x[index].flatten()[errors.argmax()].item() for x in (got, expected))
+        place = f"{program.outputs[output]} in call {call}"
+        return f"{place} has {have:.6g} where the {reference} has {want:.6g}"
+
+    for have, want in zip(got, exact, strict=True):
+        if (have.shape, have.dtype) != (want.shape, want.dtype):
+            return f"{have.dtype}{list(have.shape)} should be {want.dtype}{list(want.shape)}"
+    if dtype is None:
+        runs = (_run(program.module(), program, after=_Jitter()) for _ in repeat(None))
+        slack = [_float_slack(x) for x in exact]
+        index = _outside(got, exact, runs, slack)
+        return index is not None and fault("model", index, exact)
+
+    simulated = _run(_Simulation(exported, dither=False), program)
+    runs = (_run(_Simulation(exported, dither=True), program) for _ in repeat(None))
+    ports = lowered.outputs[: len(program.outputs)] * (len(got) // len(program.outputs))
+    slack = [1.01 * (port.scale or 0) * _STEPS_OFF.get(port.dtype, 1) for port in ports]
+    if (index := _outside(got, simulated, runs, slack)) is not None:
+        return fault("quantised program", index, simulated)
+
+    rng = random.Random(program.seed)
+    runs = (_rounded_run(program, ranges, _LEVELS[dtype], rng) for _ in repeat(None))
+    index = _noisier(got, exact, runs)
+    return index is not None and fault("float model", index, exact)
+
+
+def _float_slack(x):
+    if not x.is_floating_point():
+        return 0
+    size = x.abs().nan_to_num(0.0, 0.0)
+    return _FLOAT_ERROR * (size + size.median().clamp(min=0.1))
+
+
+def _outside(got, exact, runs, slack):
+    """The first output with an element outside the span of its values in the runs, if any."""
+    got, lows = [x.double() for x in got], [x.double() for x in exact]
+    highs, pending = list(lows), range(len(got))
+
+    def is_outside(i):
+        room = slack[i] + (highs[i] - lows[i]) / 2
+        within = (lows[i] - room <= got[i]) & (got[i] <= highs[i] + room)
+        return not (within | (got[i] == exact[i]) | ~room.isfinite()).all()
+
+    for _ in range(_TRIALS):
+        if not (pending := list(filter(is_outside, pending))):
+            return None
+        for i, x in enumerate(next(runs)):
+            lows[i], highs[i] = lows[i].minimum(x), highs[i].maximum(x)
+    return pending[0]
+
+
+def _noisier(got, exact, runs):
+    """The first output whose RMS error is well above that of every run, if any."""
+
+    def error(values, i):
+        return (values[i].double() - exact[i].double()).norm().nan_to_num(torch.inf)
+
+    pending = range(len(got))
+    for run in islice(runs, _TRIALS):
+        if not (pending := [i for i in pending if error(got, i) > _MARGIN * error(run, i)]):
+            return None
+    return pending[0]
+
+
+class _Simulation(Interpreter):
+    """Runs a quantised program. With `dither`, each Q node's operand is a little off."""
+
+    def __init__(self, exported, dither):
+        super().__init__(exported.graph_module, garbage_collect_values=False)
+        stored = {**exported.state_dict, **exported.constants}
+        specs = exported.graph_signature.input_specs
+        self._stored = [stored[spec.target].clone() for spec in specs if spec.target]
+        self._dither = dither
+
+    def __call__(self, *inputs):
+        return self.run(*self._stored, *inputs, enable_io_processing=False)
+
+    def run_node(self, node):
+        rounds = str(node.target).startswith("quantized_decomposed.quantize_per_tensor")
+        if not (self._dither and rounds and node.args[0].op != "placeholder"):
+            return super().run_node(node)
+        (x, scale, *rest), _ = self.fetch_args_kwargs_from_env(node)
+        if (x / scale != (x / scale).round()).any():  # Whole steps, as in a mask, must be exact.
+            x = x + _noise(x) * scale * _STEPS_OFF[rest[-1]]
+        return node.target(x, scale, *rest)
+
+
+def _noise(x):
+    """Between -1 and 1: at times the same for all elements, as errors of rounding can be."""
+    return torch.rand(x.shape if torch.rand(()) < 0.7 else ()) * 2 - 1
+
+
+class _Watcher:
+    """Calls `visit` on each float tensor that a step makes or changes, views aside."""
+
+    def __init__(self):
+        self._versions = {}
+
+    def __call__(self, name, variables):
+        x = variables[name]
+        if name.startswith("mask") or not x.is_floating_point():
+            return
+        storage = x.untyped_storage()
+        whole = torch.empty(0).set_(storage)
+        before = self._versions.get(storage.data_ptr())
+        if before is None or before[0] != x._version:
+            self.visit(name, whole)
+        self._versions[storage.data_ptr()] = x._version, storage
+
+
+class _Jitter(_Watcher):
+    def visit(self, name, x):
+        x.mul_(1 + _noise(x) * _FLOAT_ERROR)
+
+
+class _Ranges(_Watcher):
+    """The least and greatest value of each result, in each call."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = {}
+
+    def visit(self, name, x):
+        self.seen.setdefault(name, []).append(x.aminmax())
+
+    def calibrated(self, name):
+        lows, highs = zip(*self.seen[name][:-1], strict=True)
+        return min(0, *map(float, lows)), max(0, *map(float, highs))
+
+
+class _Rounding(_Watcher):
+    def __init__(self, ranges, levels, rng):
+        super().__init__()
+        self._ranges, self._levels, self._rng = ranges, levels, rng
+
+    def visit(self, name, x):
+        low, high = self._ranges.calibrated(name)
+        step = ((high - low) or 1) / self._levels * self._rng.uniform(1, 2)
+        offset = self._rng.choice((0, self._rng.random()))
+        x.clamp_(low, high).div_(step).add_(offset).round_().sub_(offset).mul_(step)
+
+
+def _rounded_run(program, ranges, levels, rng):
+    """The float model with int8 weights, and each step's result rounded within its own range."""
+    module = program.module()
+    for name, x in module.state_dict().items():
+        if x.is_floating_point() and x.ndim > 1 and not name.startswith("mask"):
+            x.add_(_noise(x) * x.abs().max() / 254)
+    return _run(module, program, after=_Rounding(ranges, levels, rng))

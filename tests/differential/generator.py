@@ -104,6 +104,10 @@ class Draft(random.Random):
         self.parts[name] = make()
         return f"self.{name}"
 
+    def bools(self):
+        shape = self.broadcastable()
+        return self.mask(lambda: torch.rand(shape) < 0.5)
+
     def floats(self, shape):
         """A new input."""
         scale = self.choice((0.01, 0.3, 1, 1, 1, 1, 3, 10, 200))

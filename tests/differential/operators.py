@@ -190,7 +190,7 @@ def write(g):
         action=action,
         alias=lambda: pick(g, _ALIASES),
         y=lambda: g.floats(g.broadcastable()),
-        mask=lambda: g.mask(lambda shape=g.broadcastable(): torch.rand(shape) < 0.4),
+        mask=g.bools,
     )
 
 
@@ -448,7 +448,7 @@ def integers(g):
         width=width,
         ints=lambda: g.integers(g.broadcastable(), -3, g.choice((4, 100))),
         whole=lambda: g.integers(g.shape, -3, 9),
-        bools=lambda: g.mask(lambda shape=g.broadcastable(): torch.rand(shape) < 0.6),
+        bools=g.bools,
         rows=lambda: g.integers(g.shape[:-1], 0, width),
         places=lambda: g.integers([3], 0, width),
         table=lambda: g.part(nn.Embedding(width, width)),

@@ -6,21 +6,25 @@ import torch
 
 from tosagen.aten.dtypes import TORCH_TYPES
 from tosagen.conversion.graphs import convert_graph
+from tosagen.conversion.sizes import read_static
 from tosagen.core.graph import Tensor
+from tosagen.core.input_shapes import Shapes
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.generated.enums import DType
 from tosagen.program import Port, Program
-from tosagen.wire.read import read
 from tosagen.wire.write import write
 
 
-def convert(flatbuffer: bytes, spec: str | TosaSpecification) -> Program:
+def convert(
+    flatbuffer: bytes, spec: str | TosaSpecification, *, shapes: Shapes | None = None
+) -> Program:
     """Check each operator of a file against `spec`, and write the file for that version.
 
-    Ports keep their names and order. A file holds no scales, so they have none.
+    Ports keep their names and order. A file holds no scales, so they have none. `shapes`
+    gives sizes to inputs, by name, where the file leaves some unknown.
     """
     spec = as_specification(spec)
-    source = read(flatbuffer)
+    source = read_static(flatbuffer, spec, shapes)
     graph = convert_graph(source, spec)
     inputs = [_port(*pair) for pair in zip(graph.inputs, source.inputs, strict=True)]
     outputs = [_port(*pair) for pair in zip(graph.outputs, source.outputs, strict=True)]

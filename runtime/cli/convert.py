@@ -2,14 +2,15 @@
 
 import click
 
-from tosagen.cli.options import spec_option
+from tosagen.cli.options import shape_option, spec_option
 
 
 @click.command(short_help="Check a .tosa file and write it for another version.")
 @click.argument("source", metavar="IN.tosa")
 @spec_option
 @click.option("-o", "--output", required=True, metavar="OUT.tosa", help="The file to write.")
-def convert(source: str, spec: str, output: str) -> None:
+@shape_option
+def convert(source: str, spec: str, output: str, shapes: dict[str, tuple[int, ...]] | None) -> None:
     """Check each operator of a TOSA file against SPEC, and write the file for that version.
 
     What the target cannot express is refused by name, and then nothing is written.
@@ -18,17 +19,18 @@ def convert(source: str, spec: str, output: str) -> None:
     Examples:
       tosagen convert old.tosa --spec TOSA-1.0+INT -o new.tosa
       tosagen convert new.tosa --spec TOSA-0.80+BI -o old.tosa
+      tosagen convert any_batch.tosa --spec TOSA-1.0+INT -o one.tosa --shape x=1,96,96,3
     """
     from tosagen.conversion.graphs import convert_graph
+    from tosagen.conversion.sizes import read_static
     from tosagen.core.specification import as_specification
     from tosagen.errors import TosagenError
     from tosagen.files import read_file, write_file
-    from tosagen.wire.read import read
     from tosagen.wire.write import write
 
     target, flatbuffer = as_specification(spec), read_file(source)
     try:
-        graph = read(flatbuffer)
+        graph = read_static(flatbuffer, target, shapes)
         converted = write(convert_graph(graph, target))
     except TosagenError as error:
         raise TosagenError(f"{source}: {error}") from None

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -14,6 +15,30 @@ spec_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 model_argument = click.argument("model", metavar="MODEL.pt2")
+
+
+def _parse_shapes(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, tuple[int, ...]] | None:
+    shapes = {}
+    for text in texts:
+        match = re.fullmatch(r"(.+)=[\[(]?((?:\s*[0-9]+\s*[,x])*\s*[0-9]*)\s*[])]?", text)
+        if match is None:
+            raise click.BadParameter(f"{text!r} is not a name and its sizes, such as x=1,64")
+        if match[1] in shapes:
+            raise click.BadParameter(f"{match[1]} is given twice")
+        shapes[match[1]] = tuple(map(int, re.findall("[0-9]+", match[2])))
+    return shapes or None
+
+
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=SIZES",
+    callback=_parse_shapes,
+    help="The shape of an input that has dynamic sizes, such as x=1,64. Repeat it for each.",
+)
 
 _LOWERING_OPTIONS = (
     click.option(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tosagen.conversion.graphs import convert_graph
 from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
-from tosagen.core.graph import NDArray, Tensor
+from tosagen.core.graph import NDArray
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.reference.executable import execute
 from tosagen.reference.variables import expose_variables
@@ -41,19 +41,24 @@ class ReferenceModel:
         if load_schema(graph.spec.wire).legacy:
             flatbuffer = runnable(flatbuffer)
             graph = read(flatbuffer)
-        self._variables: list[Tensor] = []
+        self._declared = dict(graph.variables)
         if graph.variables:
-            self._variables = expose_variables(graph)
+            expose_variables(graph)
             flatbuffer = write(graph)
         self._flatbuffer, self._graph = flatbuffer, graph
         self.reset()
 
     def reset(self) -> None:
         """Return the variables to their initial values."""
-        self._state = [
-            np.zeros(v.shape, NUMPY_TYPES[v.dtype]) if v.data is None else v.data
-            for v in self._variables
-        ]
+        self.variables: dict[str, NDArray] = {
+            name: np.zeros(v.shape, NUMPY_TYPES[v.dtype]) if v.data is None else v.data
+            for name, v in self._declared.items()
+        }
+
+    def assign(self, name: str, values: NDArray) -> None:
+        """Give a variable a copy of some values, in its own type and shape."""
+        former = self.variables[name]
+        self.variables[name] = values.astype(former.dtype).reshape(former.shape)
 
     def run(self, inputs: Sequence[NDArray]) -> list[NDArray]:
         """Give the outputs for `inputs`, which have exactly the file's shapes and types."""
@@ -72,9 +77,9 @@ class ReferenceModel:
                     f"got {array.dtype}{list(array.shape)}"
                 )
         # The views matter for 0.80's unsigned ports, whose bits 1.0 carries as signed.
-        given = zip(self._graph.inputs, [*inputs, *self._state], strict=True)
+        given = zip(self._graph.inputs, [*inputs, *self.variables.values()], strict=True)
         arrays = [(tensor, array.view(NUMPY_TYPES[tensor.dtype])) for tensor, array in given]
         results = execute(self._flatbuffer, arrays, self._graph.outputs)
-        self._state = results[len(self._outputs) :]
+        self.variables = dict(zip(self._declared, results[len(self._outputs) :], strict=True))
         pairs = zip(self._outputs, results, strict=False)
         return [array.view(NUMPY_TYPES[t.dtype]).reshape(t.shape) for t, array in pairs]

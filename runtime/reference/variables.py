@@ -6,11 +6,8 @@ from tosagen.core.graph import Operator, Tensor, TosaGraph
 from tosagen.errors import TosagenError
 
 
-def expose_variables(graph: TosaGraph) -> list[Tensor]:
-    """Give a graph that was read from a file one more input and output for each variable.
-
-    Returns the variables, in the order of their ports.
-    """
+def expose_variables(graph: TosaGraph) -> None:
+    """Give a graph that was read from a file one more input and output for each variable."""
     variables = dict(graph.variables)
     _refuse_unset_reads(graph)
     conditions = {
@@ -23,7 +20,6 @@ def expose_variables(graph: TosaGraph) -> list[Tensor]:
     for nested in list(graph.walk()):
         _thread(nested, variables, is_condition=nested in conditions)
     graph.variables.clear()
-    return list(variables.values())
 
 
 def _refuse_unset_reads(graph: TosaGraph) -> None:

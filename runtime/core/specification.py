@@ -1,15 +1,19 @@
-"""A lowering target: a TOSA version with its profiles, extensions and level."""
+"""A lowering target: a TOSA version with its profiles, extensions and level, or an NPU."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, Generic, TypeVar
 
+from tosagen.core.npu_files import check_limits
 from tosagen.core.versions import Backend, VersionFacts, backend_for, backends
 from tosagen.errors import TosagenError
+from tosagen.npu.model import Npu, Tuning
+from tosagen.npu.reading import built_in_npus, check_names, default_tuning, read_npu
 
 T = TypeVar("T")
 
@@ -25,6 +29,8 @@ class TosaSpecification:
     profiles: tuple[str, ...]
     extensions: tuple[str, ...]
     level_name: str
+    npu: Npu | None = None
+    """The NPU whose limits hold as well, if the spec names one."""
     features: frozenset[str] = field(init=False, compare=False)
     """The profiles and extensions together."""
 
@@ -33,12 +39,25 @@ class TosaSpecification:
 
     @classmethod
     def create_from_string(cls, text: str) -> TosaSpecification:
-        """Parse a spec string. Its parts may come in any order and letter case."""
+        """Parse a spec string, whose parts may come in any order and letter case.
+
+        It may also be the name of an NPU, or the path of a JSON file that describes one.
+        """
+        if isinstance(text, str) and text.lower().endswith(".json"):
+            return _of_vendor(text)
         words = text.strip().split("+") if isinstance(text, str) else []
+        names = [f"+{word.lower()}" if len(words) > 1 else word.lower() for word in words]
+        for at, name in enumerate(names):
+            if name in built_in_npus():
+                return _of_npu(built_in_npus()[name], "+".join(words[:at] + words[at + 1 :]))
         words.sort(key=lambda word: not word.upper().startswith("TOSA-"))
         match = _SPEC_STRING.fullmatch("+".join(words))
         if match is None:
-            raise TosagenError(f"{text!r} is not a TOSA spec string, such as 'TOSA-1.0+INT+8k'")
+            npus = _listed(name for name in built_in_npus() if not name.startswith("+"))
+            raise TosagenError(
+                f"{text!r} is not a TOSA spec string, such as 'TOSA-1.0+INT+8k', nor an NPU's"
+                f" .json file, nor the name of an NPU: {npus}"
+            )
         try:
             facts = _facts_of((int(match[1]), int(match[2])))
             return _assemble(facts, {_part(facts, word) for word in match[3].split("+")[1:]})
@@ -80,15 +99,29 @@ class TosaSpecification:
         """Tell whether an operator can be written with these types and enum values.
 
         Keys are version-neutral argument names: `supports("CAST", input=..., output=...)`.
+        For an NPU, this is whether it has the operator so. Its limits on sizes play no part.
         """
         backend = self.backend
-        key = (self.features, op, *arguments.items())
+        key = (self.features, self.npu, op, *arguments.items())
         answer = backend.answers.get(key)
         if answer is None:
             definition = backend.definitions.get(op)
             answer = definition is not None and definition.supports(self, arguments)
+            if answer and self.npu:
+                answer = self._npu_has(self.npu, op, arguments)
             backend.answers[key] = answer
         return answer
+
+    def _npu_has(self, npu: Npu, op: str, arguments: Mapping[str, object]) -> bool:
+        limits = npu.operators.get(op)
+        variables = {p.neutral: p.variable for p in self.backend.definitions[op].parameters}
+        types = {variables.get(name) or name: value for name, value in arguments.items()}
+        return limits is not None and limits.has_types(types) and limits.has_form(arguments)
+
+    @property
+    def tuning(self) -> Tuning:
+        """What runs fast on the target. Without an NPU, this is what does on Ethos-U85."""
+        return self.npu.tuning if self.npu else default_tuning()
 
     @property
     def backend(self) -> Backend:
@@ -113,6 +146,8 @@ class TosaSpecification:
             raise TosagenError(f"{self.backend.package} has no level {self.level_name}") from None
 
     def __str__(self) -> str:
+        if self.npu:
+            return self.npu.source
         facts = self.backend.facts
         level = [] if self.level_name == facts.default_level else [self.level_name]
         return "+".join([f"TOSA-{facts.label}", *self.profiles, *self.extensions, *level])
@@ -124,6 +159,8 @@ class TosaSpecification:
 def as_specification(spec: str | TosaSpecification) -> TosaSpecification:
     if isinstance(spec, TosaSpecification):
         return spec
+    if isinstance(spec, os.PathLike):
+        return _of_vendor(os.fspath(spec))
     return TosaSpecification.create_from_string(spec)
 
 
@@ -152,6 +189,30 @@ class TosaSpecMapping(Generic[T]):
         if not found:
             raise KeyError(f"no values for {spec}")
         return found
+
+
+def _of_npu(npu: Npu, beside: str = "") -> TosaSpecification:
+    """`beside` is the rest of a spec string such as "TOSA-1.0+INT+u55"."""
+    spec = TosaSpecification.create_from_string(npu.tosa)
+    if beside:
+        asked = TosaSpecification.create_from_string(beside)
+        if asked.version != spec.version or not asked.features <= spec.features:
+            raise TosagenError(f"{npu.family} takes {npu.tosa}, which does not include {beside}")
+    return replace(spec, npu=npu)
+
+
+def _of_vendor(path: str) -> TosaSpecification:
+    npu = read_npu(path)
+    try:
+        if not _SPEC_STRING.fullmatch(npu.tosa):
+            raise TosagenError(f"tosa must be a string such as 'TOSA-1.0+INT', not {npu.tosa!r}")
+        spec = _of_npu(npu)
+        check_names(npu.operators, "operators", spec.backend.definitions)
+        for op, limits in npu.operators.items():
+            check_limits(limits, spec.backend.definitions[op])
+    except TosagenError as error:
+        raise TosagenError(f"{path}: {error}") from None
+    return spec
 
 
 def _facts_of(version: tuple[int, int]) -> VersionFacts:

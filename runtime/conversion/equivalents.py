@@ -79,6 +79,18 @@ def _rescale(graph: TosaGraph, op: str, arguments: Arguments, output: Tensor) ->
     return True
 
 
+def _concat(graph: TosaGraph, op: str, arguments: Arguments, output: Tensor) -> bool:
+    """A list that is longer than the level allows is joined in stages."""
+    parts, builder = list(arguments["input1"]), Builder(graph)
+    most = graph.spec.level.get("MAX_TENSOR_LIST_SIZE", len(parts))
+    if len(parts) <= most:
+        return False
+    groups = [parts[at : at + most] for at in range(0, len(parts), most)]
+    joined = [builder.concat(group, axis=arguments["axis"]) for group in groups]
+    emit_equivalent(graph, op, arguments | {"input1": joined}, [output])
+    return True
+
+
 def _open_size(graph: TosaGraph, op: str, arguments: Arguments, output: Tensor) -> bool:
     """Files from MLIR may give a size as -1, which stands for the output's."""
     name = "shape" if op == "RESHAPE" else "size"
@@ -114,6 +126,7 @@ def _has_no_zero_points(arguments: Arguments) -> bool:
 
 
 _EQUIVALENTS: dict[str, Callable[[TosaGraph, str, Arguments, Tensor], bool]] = {
+    "CONCAT": _concat,
     "CONV2D": _convolution,
     "CONV3D": _convolution,
     "DEPTHWISE_CONV2D": _convolution,

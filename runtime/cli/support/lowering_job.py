@@ -80,8 +80,8 @@ class LoweringJob:
         if not self.verify and self.tolerance is None:
             return program, []
         begin("Verifying on the reference model")
-        quantized = is_quantized(model.exported.graph)
-        return program, verify(program, model.original, model.sample(), quantized, self.tolerance)
+        samples = model.samples or [model.sample()]
+        return program, verify(program, model.original, model.exported, samples, self.tolerance)
 
     def write_by_products(self, model: Model, program: Program, hook: DebugHook | None) -> None:
         contents = {self.mlir: mlir_text(program)} if self.mlir else {}

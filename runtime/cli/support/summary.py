@@ -46,6 +46,7 @@ class Summary:
             *(("output", _port_text(port)) for port in program.outputs),
             ("operators", f"{counts.total()}: {each}"),
             *(("verified", str(error)) for error in self.errors),
+            *(("warning", f"{e.output}: {e.warning}") for e in self.errors if e.warning),
         ]
         heading = f"{self.file}: {program.spec}, {len(program.flatbuffer):,} bytes"
         return "\n".join([heading, *(f"  {label:<10} {text}" for label, text in rows)])

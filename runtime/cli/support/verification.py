@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from tosagen.api.layer_errors import difference
-from tosagen.cli.support.samples import Sample, as_call
-from tosagen.errors import TosagenError
+from tosagen.aten.analysis import is_quantized
+from tosagen.cli.support.coarse_channels import coarse_channels
+from tosagen.cli.support.eager import run_in_pytorch
+from tosagen.cli.support.samples import Sample
 from tosagen.program import Program
 
 _FLOAT_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _FP32_TOLERANCE = 1e-4
 _QUANTIZED_TOLERANCE = 0.1
+_MOST_SAMPLES = 8
+"""The reference model is slow: it takes a minute or so for an image through a large network."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class OutputError:
     measure: str
     error: float
     tolerance: float
+    against: str
+    samples: int
+    warning: str | None
 
     @property
     def ok(self) -> bool:
@@ -31,39 +38,56 @@ class OutputError:
 
     def __str__(self) -> str:
         verdict = "within" if self.ok else "ABOVE"
-        return f"{self.output}: {self.measure} {self.error:.3g}, {verdict} {self.tolerance:g}"
+        return (
+            f"{self.output}: {self.measure} {self.error:.3g}, {verdict} {self.tolerance:g},"
+            f" against the {self.against} on {self.samples} sample{'s' * (self.samples > 1)}"
+        )
 
 
 def verify(
     program: Program,
-    exported: ExportedProgram,
-    sample: Sample,
-    quantized: bool,
+    original: ExportedProgram,
+    lowered: ExportedProgram,
+    samples: Sequence[Sample],
     tolerance: float | None,
 ) -> list[OutputError]:
-    """Run both on one sample. If `quantized`, the measures are of noise rather than of faults."""
-    results = program.run(*sample)
-    args, kwargs = as_call(exported, sample)
-    try:
-        with torch.no_grad():
-            leaves = tree_leaves(exported.module()(*args, **kwargs))
-    except (RuntimeError, IndexError) as error:
-        raise TosagenError(f"PyTorch cannot run the model to verify it: {error}") from None
-    expected = [torch.as_tensor(leaf) for leaf in leaves if leaf is not None]
-    dtypes = {getattr(node.meta.get("val"), "dtype", None) for node in exported.graph.nodes}
-    narrow = [allowed for dtype, allowed in _FLOAT_TOLERANCES.items() if dtype in dtypes]
-    errors = []
-    for port, got, wanted in zip(program.outputs, results, expected, strict=False):
-        off, size = difference(got, wanted), wanted.double().nan_to_num(0.0, 0.0, 0.0)
-        allowed = _QUANTIZED_TOLERANCE if quantized else 0.0
-        if not wanted.is_floating_point():
-            measure, amount = "share of wrong values", float((off != 0).double().mean())
-        elif quantized:
-            measure, amount = "relative RMS error", float(off.norm()) / (float(size.norm()) or 1)
-        else:
-            measure, allowed = "largest relative error", max(narrow, default=_FP32_TOLERANCE)
-            amount = float(off.abs().max()) / (float(size.abs().max()) or 1)
-        errors.append(
-            OutputError(port.name, measure, amount, allowed if tolerance is None else tolerance)
-        )
-    return errors
+    """Compare each output with `original`'s, and with `lowered`'s if that is its quantised form."""
+    count = min(len(samples), _MOST_SAMPLES)
+    samples = [samples[index * len(samples) // count] for index in range(count)]
+    results = _by_output([program.run(*sample) for sample in samples])
+    program.reset()
+    quantized = is_quantized(lowered.graph)
+
+    def compare(exported: ExportedProgram, allowance: int) -> Iterator[OutputError]:
+        is_float = not is_quantized(exported.graph)
+        against = "float model" if is_float else "quantised program"
+        expected = _by_output(run_in_pytorch(exported, samples))
+        for port, got, wanted in zip(program.outputs, results, expected, strict=False):
+            measure, amount, allowed = _measure(got, wanted, quantized, original)
+            allowed = allowance * (allowed if tolerance is None else tolerance)
+            warning = coarse_channels(wanted, port.scale) if is_float and port.scale else None
+            yield OutputError(port.name, measure, amount, allowed, against, count, warning)
+
+    errors = list(compare(original, 1))
+    # The file and the quantised program each round in their own way, so their errors add up.
+    return errors if lowered is original else [*errors, *compare(lowered, 2)]
+
+
+def _by_output(calls: Sequence[Sample]) -> list[torch.Tensor]:
+    return [torch.stack(values) for values in zip(*calls, strict=True)]
+
+
+def _measure(
+    got: torch.Tensor, wanted: torch.Tensor, quantized: bool, model: ExportedProgram
+) -> tuple[str, float, float]:
+    """The measure, its amount and its limit. If `quantized`, it is of noise and not of faults."""
+    off, size = difference(got, wanted), wanted.double().nan_to_num(0.0, 0.0, 0.0)
+    allowed = _QUANTIZED_TOLERANCE if quantized else 0.0
+    if not wanted.is_floating_point():
+        return "share of wrong values", float((off != 0).double().mean()), allowed
+    if quantized:
+        return "relative RMS error", float(off.norm()) / (float(size.norm()) or 1), allowed
+    dtypes = {getattr(node.meta.get("val"), "dtype", None) for node in model.graph.nodes}
+    narrow = [limit for dtype, limit in _FLOAT_TOLERANCES.items() if dtype in dtypes]
+    amount = float(off.abs().max()) / (float(size.abs().max()) or 1)
+    return "largest relative error", amount, max(narrow, default=_FP32_TOLERANCE)

@@ -1,0 +1,79 @@
+"""What `tosagen lower --verify` tells the user."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests.quantization.helpers import Net
+from tests.support.judge import export
+
+VERIFY = "lower model.pt2 -o out.tosa --verify --spec"
+CALIBRATED = f"{VERIFY} TOSA-1.0+INT --calibration samples.npy"
+
+
+def save(model, samples):
+    torch.export.save(export(model, [samples[0]]), "model.pt2")
+    np.save("samples.npy", samples.numpy())
+
+
+def test_each_output_is_set_against_both_references_on_several_samples(run):
+    save(lambda x: (x * 100, x.tanh()), torch.randn(20, 2, 8))
+    rows = json.loads(run(f"{CALIBRATED} --json").stdout)["verification"]
+    assert [(row["output"], row["against"], row["samples"]) for row in rows] == [
+        (output, reference, 8)
+        for reference in ("float model", "quantised program")
+        for output in ("output0", "output1")
+    ]
+    assert all(0.001 < row["error"] < 0.03 and not row["warning"] for row in rows[:2])
+    assert all(row["error"] < 1e-6 for row in rows[2:])
+
+
+def test_a_loss_in_a_later_sample_and_a_small_output_fails(run):
+    samples = torch.randn(4, 2, 64).round()
+    samples[0], samples[1:, 1] = 200, samples[1:, 1] / 100
+    samples[0, 1] = 0
+    save(lambda x: (x[0], x[1]), samples)
+    result = run(f"{CALIBRATED} --json")
+    verdicts = [row["ok"] for row in json.loads(result.stdout)["verification"]]
+    assert (result.exit_code, verdicts) == (1, [True, False, True, True])
+
+
+@pytest.mark.parametrize(("dim", "shape"), [(1, (1, 7, 30)), (2, (1, 30, 7)), (1, (1, 7))])
+def test_scores_beside_coordinates_get_a_warning(run, dim, shape):
+    def detect(x):
+        boxes, scores = x.sigmoid().split([4, 3], dim)
+        return torch.cat([boxes * 320, scores], dim)
+
+    save(detect, torch.randn(8, *shape) * 2)
+    result = run(CALIBRATED)
+    assert result.exit_code == 0
+    assert f"output0: channels 4 to 6 of dimension {dim} have at most 2 codes" in result.stdout
+    assert "output of their own" in result.stdout
+
+
+@pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1)])
+def test_a_classifier_gets_no_warning(run, last):
+    save(nn.Sequential(nn.Linear(16, 300), last), torch.randn(8, 1, 16) * 5)
+    assert "warning" not in run(CALIBRATED).stdout
+
+
+@pytest.mark.parametrize("name", ['a"b', "a\nb", "a\\b", "'\"\n"])
+@pytest.mark.parametrize("line", [f"{VERIFY} TOSA-1.0+FP"])
+def test_names_stay_text(run, name, line):
+    layers = nn.ModuleDict({name: nn.Linear(4, 4)})
+    save(Net(lambda m, x: {name: m.layers[name](x)}, layers=layers), torch.randn(8, 2, 4))
+    result = run(line)
+    assert result.exit_code == 0 and "within" in result.stdout
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.filterwarnings("ignore")
+def test_state_is_carried_from_sample_to_sample(run, decomposed):
+    samples = torch.rand(6, 16)
+    exported = export(Net(lambda m, x: m.total.add_(x) * 2, total=torch.zeros(16)), [samples[0]])
+    torch.export.save(exported.run_decompositions() if decomposed else exported, "model.pt2")
+    np.save("samples.npy", samples.numpy())
+    assert run(CALIBRATED).exit_code == 0

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 import torch
 
 from tosagen.aten.dtypes import TORCH_TYPES, to_numpy, to_torch
 from tosagen.core.specification import TosaSpecification
+from tosagen.core.threads import one_at_a_time
 from tosagen.errors import TosagenError
 from tosagen.files import write_file
 from tosagen.program.layer_error import LayerError
@@ -122,6 +124,12 @@ class Program:
         A quantised input takes floats, or its integer codes. 0.80 is converted to 1.0 to be run.
         `on_layer` (try `print`) is given the error against PyTorch after each layer.
         """
+        with one_at_a_time() if self._buffers or on_layer else nullcontext():
+            return self._run(tensors, on_layer)
+
+    def _run(
+        self, tensors: tuple[torch.Tensor, ...], on_layer: Callable[[LayerError], object] | None
+    ) -> tuple[torch.Tensor, ...]:
         visible = self.inputs[: len(self.inputs) - len(self._state)]
         if len(tensors) != len(visible):
             names = ", ".join(port.name for port in visible) or "none"

@@ -76,7 +76,8 @@ def _output_files(outputs: Sequence[Tensor]) -> list[str]:
 def _call(folder: Path, output_files: list[str]) -> None:
     executable = files("tosa_tools") / "bin" / "tosa_reference_model"
     done = subprocess.run(
-        [str(executable), "--test_desc=./desc.json"],
+        # A file states no level. It was held to its own when it was written, and 8K is the default.
+        [str(executable), "--test_desc=./desc.json", "--tosa_level=NONE"],
         cwd=folder,
         # On a failure the model starts gdb and waits for it, unless it cannot find one.
         env={**os.environ, "PATH": os.devnull},

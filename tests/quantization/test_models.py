@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.quantization.helpers import EVERYTHING, INT, assert_accurate, lower, quantize
+from tests.quantization.helpers import EVERYTHING, INT, assert_accurate, lower, quantize, sqnr
 from tests.quantization.zoo import MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
@@ -20,17 +20,23 @@ def test_int8(name):
     assert not any(port.dtype.is_floating_point for port in (*program.inputs, *program.outputs))
 
 
+@pytest.mark.parametrize("spec", ["TOSA-0.80+BI", "TOSA-1.1+INT+int16"])
 @pytest.mark.parametrize("name", SAMPLE)
-def test_int16(name):
-    assert_accurate(*MODELS[name](), INT16_FLOOR, "TOSA-1.1+INT+int16", activations=torch.int16)
+def test_int16(name, spec):
+    assert_accurate(*MODELS[name](), INT16_FLOOR, spec, activations=torch.int16)
 
 
 @pytest.mark.parametrize("name", SAMPLE)
-def test_every_version_gets_the_same_operators(name):
+def test_every_version_gets_the_same_operators_and_values(name):
     """0.80's integer profile includes what later became the int16 extension."""
-    quantized = quantize(*MODELS[name](), INT)
+    model, inputs = MODELS[name]()
+    quantized = quantize(model, inputs, INT)
     specs = "TOSA-0.80+BI", "TOSA-1.0+INT+int16", "TOSA-1.1+INT+int16"
-    old, current, draft = (lower(quantized, spec).operator_counts for spec in specs)
+    programs = [lower(quantized, spec) for spec in specs]
+    first, *others = (program.run(*inputs) for program in programs)
+    assert sqnr(first, model(*inputs)) >= INT8_FLOOR
+    torch.testing.assert_close(others, [first, first], rtol=0, atol=0)
+    old, current, draft = (program.operator_counts for program in programs)
     assert current == draft
     # Only from 1.0 is a scalar reshaped to rank 0.
     assert {**old, "RESHAPE": 0} == {**current, "RESHAPE": 0}

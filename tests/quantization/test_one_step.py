@@ -79,7 +79,8 @@ class Trial:
             pairs = zip(results(*inputs), codings, strict=True)
             return [fake_quantize(y, *c) if y.is_floating_point() else y for y, c in pairs]
 
-        spec = INT if self.dtype == torch.int8 else INT16
+        current = INT if self.dtype == torch.int8 else INT16
+        spec = self.random.choice([current, current, "TOSA-0.80+BI"])
         got = lower(export(model, self.inputs), spec).run(*self.inputs)
         wanted = zip(model(*self.inputs), results(*self.inputs), codings, strict=True)
         for index, (have, (want, exact, coding)) in enumerate(zip(got, wanted, strict=True)):

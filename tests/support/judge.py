@@ -15,7 +15,7 @@ TOOLS = Path(sys.executable).parent
 FLOAT_SPECS = ["TOSA-0.80+MI", "TOSA-1.0+FP", "TOSA-1.1+FP"]
 INTEGER_SPECS = ["TOSA-0.80+BI", "TOSA-1.0+INT", "TOSA-1.1+INT"]
 
-# Errors allowed, relative to the largest expected magnitude.
+# Errors allowed, relative to each element's own size plus a typical one.
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 FP32_TOLERANCE = 1e-4
 
@@ -70,12 +70,18 @@ def validate(flatbuffer, spec):
 def assert_close(got, expected):
     """Integers and booleans must be equal, and floats within their type's tolerance."""
     for actual, wanted in zip(tree_leaves(got), tree_leaves(expected), strict=True):
-        tolerance = 0.0
+        relative = floor = 0.0
         if wanted.is_floating_point():
-            finite = wanted.double().nan_to_num(0.0, 0.0, 0.0)
-            peak = max(finite.abs().max().item(), 1e-2)
-            tolerance = TOLERANCES.get(wanted.dtype, FP32_TOLERANCE) * peak
-        torch.testing.assert_close(actual, wanted, rtol=0, atol=tolerance, equal_nan=True)
+            relative = TOLERANCES.get(wanted.dtype, FP32_TOLERANCE)
+            floor = relative * typical_size(wanted)
+        torch.testing.assert_close(actual, wanted, rtol=relative, atol=floor, equal_nan=True)
+
+
+def typical_size(x):
+    """What an element near zero may have cancelled from. Large outliers and masks do not count."""
+    sizes = x.detach().double().nan_to_num(0.0, 0.0, 0.0).abs()
+    sizes = sizes[sizes > 0].sort().values
+    return max(float(sizes[len(sizes) // 4]) if len(sizes) else 0.0, 1e-2)
 
 
 def assert_matches(model, inputs, spec="TOSA-1.0+FP", **options):

@@ -9,7 +9,7 @@ from torch import nn, randn
 
 import tosagen
 from tests.lowerings.nn.batches import NARROW_FLOATS, Together, call
-from tests.support.judge import export, validate
+from tests.support.judge import export, typical_size, validate
 
 
 def layers():
@@ -50,5 +50,6 @@ def test_within_a_few_roundings(dtype, spec):
         exact = deepcopy(module).float()(*(x.float() for x in inputs))
     for index, (got, want) in enumerate(zip(program.run(*inputs), exact, strict=True)):
         assert got.dtype == (dtype if want.is_floating_point() else want.dtype)
-        slack = 2 * torch.finfo(dtype).eps * want.abs().max() * want.is_floating_point()
-        assert (got - want).abs().max() <= slack, f"output {index}"
+        size = (want.abs() + 4 * typical_size(want)).clamp(max=want.abs().max())
+        slack = 2 * torch.finfo(dtype).eps * size * want.is_floating_point()
+        assert ((got - want).abs() <= slack).all(), f"output {index}"

@@ -3,11 +3,16 @@
 Noise averages out in later layers and pools. A shift does not.
 """
 
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
 import torch
-from torch import nn
 from torch.fx import GraphModule, Node, map_arg
 
 from tosagen.aten.categories import CONVOLUTIONS
+from tosagen.quantizer.annotation import Annotation, Edge
 from tosagen.quantizer.editing import (
     Rewriter,
     arguments,
@@ -16,75 +21,76 @@ from tosagen.quantizer.editing import (
     value,
     varying_nodes,
 )
+from tosagen.quantizer.weights import Rounded
 
 _LEAST_POSITIONS = 32
 """A mean of fewer outputs says more about the samples than about the layer."""
 
 
-class _Mean(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.total: torch.Tensor | float = 0.0
-        self.count = 0
+class _Mean:
+    """A layer's mean input. That of a linear layer is one row."""
 
-    def forward(self, x: torch.Tensor) -> None:
-        if isinstance(self.total, float) or self.total.shape == x.shape:
-            self.total, self.count = self.total + x.float(), self.count + 1
+    def __init__(self, rows: bool) -> None:
+        self.total: torch.Tensor | None = None
+        self.count, self._rows = 0, rows
+
+    def observe(self, x: torch.Tensor) -> None:
+        count = x.shape[:-1].numel() if self._rows else 1
+        x = x.reshape(count, x.shape[-1]).sum(0) if self._rows else x
+        if self.total is None:
+            self.total, self.count = x.clone(), count
+        elif self.total.shape == x.shape:
+            self.total, self.count = self.total.add_(x), self.count + count
 
 
 class BiasCorrection:
-    """Watches a prepared model's layers during calibration. `apply` then adjusts their biases."""
+    """Its `watchers` see the layers' inputs during calibration. `apply` then adjusts the biases."""
 
-    def __init__(self, model: GraphModule) -> None:
-        self._model = model
-        self._watchers: dict[Node, Node] = {}
+    def __init__(self, model: GraphModule, annotation: Annotation) -> None:
         varying = varying_nodes(model.graph)
-        for layer in list(model.graph.nodes):
-            if (name(layer) in CONVOLUTIONS or name(layer) == "linear") and _is_plain(
-                layer, varying
-            ):
-                path = f"{layer.name}_mean_input"
-                model.add_submodule(path, _Mean())
-                with model.graph.inserting_before(layer):
-                    self._watchers[layer] = model.graph.call_module(path, layer.args[:1])
-        model.recompile()
+        # The calls of one layer, as at each step of a recurrent one, go on sharing their bias.
+        self._calls: defaultdict[object, list[Node]] = defaultdict(list)
+        for weight, layer in annotation.weights:
+            if is_plain_layer(layer, varying):
+                site = annotation.weights[weight, layer]
+                self._calls[layer.target, layer.args[1:], layer.kwargs, site].append(layer)
+        self._means: dict[tuple[bool, tuple[Node, ...]], _Mean] = {}
+        self.watchers: defaultdict[Node, list[Callable[[torch.Tensor], None]]] = defaultdict(list)
+        for rows, sources in dict.fromkeys(map(_inputs, self._calls.values())):
+            mean = self._means[rows, sources] = _Mean(rows)
+            for source in sources:
+                self.watchers[source].append(mean.observe)
 
-    def apply(self) -> None:
-        for layer, watcher in self._watchers.items():
-            mean = self._model.get_submodule(str(watcher.target))
-            assert isinstance(mean, _Mean)
-            self._model.graph.erase_node(watcher)
-            self._model.delete_submodule(str(watcher.target))
-            self._correct(layer, mean)
-        self._model.recompile()
-
-    def _correct(self, layer: Node, mean: _Mean) -> None:
-        given = arguments(layer)
-        observed, weight = given["weight"], value(given["weight"].args[0]).float()
-        observer = self._model.get_submodule(observed.target)
-        shape = [-1 if dim == getattr(observer, "ch_axis", 0) else 1 for dim in range(weight.ndim)]
-        scale = observer.calculate_qparams()[0].view(shape)  # type: ignore[operator]
-        lost = weight - (weight / scale).round().clamp(-127, 127) * scale
-        # A layer is linear, so its mean error is its error on the mean input.
-        operands = {layer.args[0]: mean.total / mean.count, observed: lost}
-        args, kwargs = map_arg((layer.args, layer.kwargs), operands.get)
-        error = layer.target(*args, **kwargs)  # type: ignore[operator]
-        channels = -1 if name(layer) == "linear" else 1 - weight.ndim
-        error = error.movedim(channels, 0).reshape(error.shape[channels], -1)
-        if error.shape[1] * mean.count >= _LEAST_POSITIONS and error.isfinite().all():
-            bias = error.mean(1) + (0 if given["bias"] is None else value(given["bias"]))
-            replace_parameters(
-                layer, observed, Rewriter(layer).constant(bias.to(value(layer).dtype))
-            )
+    def apply(self, rounded: Mapping[Edge, Rounded]) -> None:
+        for calls in self._calls.values():
+            layer, mean = calls[0], self._means[_inputs(calls)]
+            given = arguments(layer)
+            if mean.total is None or not mean.count:
+                continue
+            lost = value(given["weight"]) - rounded[given["weight"], layer].reals()
+            # A layer is linear, so its mean error is its error on the mean input.
+            operands = {layer.args[0]: mean.total / mean.count, given["weight"]: lost}
+            args, kwargs = map_arg((layer.args, layer.kwargs), operands.get)
+            error = layer.target(*args, **kwargs)  # type: ignore[operator]
+            channels = -1 if name(layer) == "linear" else 1 - lost.ndim
+            error = error.movedim(channels, 0).reshape(error.shape[channels], -1)
+            if error.shape[1] * mean.count >= _LEAST_POSITIONS and error.isfinite().all():
+                bias = error.mean(1) + (0 if given["bias"] is None else value(given["bias"]))
+                stored = Rewriter(layer).constant(bias)
+                for call in calls:
+                    replace_parameters(call, given["weight"], stored)
 
 
-def _is_plain(layer: Node, varying: set[Node]) -> bool:
-    """Whether a layer has stored weights that are observed, and a stored bias or none."""
-    given = arguments(layer)
-    weight, bias = given["weight"], given["bias"]
-    if weight.op != "call_module" or layer.args[0] not in varying:
+def is_plain_layer(layer: Node, varying: set[Node]) -> bool:
+    """Whether a node applies stored weights, and a stored bias or none, to an activation."""
+    if name(layer) not in CONVOLUTIONS and name(layer) != "linear":
         return False
-    stored = [weight.args[0], *([] if bias is None else [bias])]
-    return (
-        all(n.op == "get_attr" and n not in varying for n in stored) and value(stored[0]).ndim > 1
-    )
+    stored = layer.all_input_nodes[1:]
+    if layer.args[0] not in varying or layer.args[1] not in stored:
+        return False
+    fixed = all(node.op == "get_attr" and node not in varying for node in stored)
+    return fixed and value(stored[0]).ndim > 1
+
+
+def _inputs(calls: list[Node]) -> tuple[bool, tuple[Node, ...]]:
+    return name(calls[0]) == "linear", tuple(call.all_input_nodes[0] for call in calls)

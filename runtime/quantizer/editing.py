@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import Argument, map_aggregate
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tosagen.aten.categories import name_of
@@ -44,7 +45,8 @@ def value(node: Any) -> Any:
 
 def is_float(node: Node) -> bool:
     """Whether any of a node's results is a float tensor."""
-    leaves = tree_leaves(value(node))
+    result = value(node)
+    leaves = [result] if isinstance(result, torch.Tensor) else tree_leaves(result)
     return any(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in leaves)
 
 
@@ -86,14 +88,19 @@ class Rewriter:
     def __init__(self, old: Node) -> None:
         self.old = old
         self._mode: Any = detect_fake_mode(tree_leaves(value(old))) or FakeTensorMode()
+        self._results: dict[str, object] = {}
 
     def __call__(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
         with self.old.graph.inserting_before(self.old):
             node = self.old.graph.call_function(target, args, kwargs)
         node.meta.update({key: self.old.meta[key] for key in _PROVENANCE if key in self.old.meta})
         fake_args, fake_kwargs = map_arg((args, kwargs), self._fake)
-        with self._mode:
-            node.meta["val"] = target(*fake_args, **fake_kwargs)
+        # Fake tensors are slow, and an unrolled loop makes the same calls at every step.
+        call = repr((target, map_aggregate((fake_args, fake_kwargs), _layout)))
+        if call not in self._results:
+            with self._mode:
+                self._results[call] = target(*fake_args, **fake_kwargs)
+        node.meta["val"] = self._results[call]
         return node
 
     def constant(self, data: torch.Tensor) -> Node:
@@ -153,7 +160,21 @@ class Rewriter:
         def fake(tensor: torch.Tensor) -> Any:
             if getattr(tensor, "fake_mode", None) is self._mode:
                 return tensor
-            with self._mode:
-                return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+            return fake_like(self._mode, tensor, tensor.dtype)
 
-        return tree_map_only(torch.Tensor, fake, value(node))
+        known = value(node)
+        return fake(known) if torch.is_tensor(known) else tree_map_only(torch.Tensor, fake, known)
+
+
+def fake_like(mode: FakeTensorMode, like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A contiguous example value with the shape of `like`."""
+    if all(isinstance(size, int) for size in like.shape):
+        return FakeTensor(mode, torch.empty(like.shape, dtype=dtype, device="meta"), like.device)
+    with mode:
+        return torch.empty(like.shape, dtype=dtype, device=like.device)
+
+
+def _layout(argument: Argument) -> Argument:
+    if isinstance(argument, torch.Tensor):
+        return f"{argument.shape} {argument.stride()} {argument.dtype}"
+    return argument

@@ -10,19 +10,16 @@ from torch.fx import GraphModule, Node
 from tosagen.aten import categories as ops
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
-from tosagen.qdq.lookahead import keep_in_float
 from tosagen.quantizer import pt2e
+from tosagen.quantizer.annotation import Annotation, Edge
 from tosagen.quantizer.editing import (
-    arguments,
     is_float,
     mutates,
     name,
-    value,
-    varying_nodes,
 )
-from tosagen.quantizer.observers import RangeHint, activation_spec, weight_spec
-from tosagen.quantizer.placement import Placement, Site
-from tosagen.quantizer.rewrites import lowers_whole, rewrite
+from tosagen.quantizer.observers import activation_spec, weight_spec
+from tosagen.quantizer.placement import Site
+from tosagen.quantizer.rewrites import rewrite
 from tosagen.quantizer.settings import ModuleSettings, Setting, Settings
 
 
@@ -55,34 +52,28 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
         return model
 
     def annotate(self, model: GraphModule) -> GraphModule:
-        placement = Placement(model.graph, self._settings)
-        varying = varying_nodes(model.graph)
-        owners: dict[str, Node | tuple[Node, Node]] = {}
+        annotation = Annotation(model.graph, self._settings, self._spec)
+        placement = annotation.placement
+        owners: dict[str, Node | Edge] = {}
 
-        def spec_at(place: Node | tuple[Node, Node], site: Site) -> Any:
-            dtype = value(place if isinstance(place, Node) else place[0]).dtype
-            if dtype != torch.float32:
-                raise TosagenError(
-                    f"PT2E quantises float32 tensors, and {site.group.split()[0]} is {dtype};"
-                    " call float() on the model and its inputs before exporting"
-                )
+        def spec_at(place: Node | Edge, site: Site) -> Any:
             if owners.setdefault(site.group, place) != place:
                 return pt2e.SharedQuantizationSpec(owners[site.group])
             return activation_spec(site.dtype, site.hint, self._qat)
 
         for node in model.graph.nodes:
-            sites = {source: placement.edges.get((source, node)) for source in node.all_input_nodes}
+            sources = node.all_input_nodes
+            sites = {source: annotation.edges.get((source, node)) for source in sources}
             if self._qat and name(node) in ops.CONVOLUTIONS and placement.is_quantized(node):
                 # torchao fuses batch norms only with convolutions whose input is annotated.
                 sites[node.args[0]] = placement.site_of(node.args[0], node)
             inputs = {
                 source: spec_at((source, node), site) for source, site in sites.items() if site
             }
-            if placement.is_quantized(node):
-                inputs |= self._constant_specs(node, varying)
-            if node.op == "call_function" and self._needs_floats(node, varying):
-                keep_in_float(node)
-            output = spec_at(node, placement.outputs[node]) if node in placement.outputs else None
+            for source in sources:
+                if weights := annotation.weights.get((source, node)):
+                    inputs[source] = weight_spec(weights.axis, self._qat)
+            output = spec_at(node, annotation.outputs[node]) if node in annotation.outputs else None
             if inputs or output or placement.is_quantized(node):
                 node.meta[pt2e.Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(
                     inputs, output, _annotated=True
@@ -91,29 +82,6 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
 
     def validate(self, model: GraphModule) -> None:
         """Whether the result lowers is for `tosagen.check` to say."""
-
-    def _needs_floats(self, node: Node, varying: set[Node]) -> bool:
-        if self._settings.of(node).is_float:
-            return True
-        return self._spec.support_float() and node in varying and not lowers_whole(node, varying)
-
-    def _constant_specs(self, node: Node, varying: set[Node]) -> dict[Node, Any]:
-        """Factors are quantised. The lowering keeps biases and other constants wider."""
-        kind = name(node)
-        if kind not in ops.MULTIPLIERS and kind != "embedding":
-            return {}
-        given, setting = arguments(node), self._settings.of(node)
-        specs = {}
-        for role, source in given.items():
-            if not isinstance(source, Node) or source in varying or not is_float(source):
-                continue
-            if role == "weight":
-                axis = int(given.get("transposed") or "transpose" in kind)
-                per_channel = setting.per_channel and value(source).ndim > 1
-                specs[source] = weight_spec(axis if per_channel else None, self._qat)
-            elif role not in ("bias", "attn_mask"):
-                specs[source] = activation_spec(setting.activations, RangeHint(), self._qat)
-        return specs
 
 
 def _refuse_hidden_writes(model: GraphModule) -> None:

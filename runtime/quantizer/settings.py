@@ -41,11 +41,15 @@ class Settings:
         }
 
     def of(self, node: Node) -> Setting:
+        if not self._overrides:
+            return self.default
         matches = (self._overrides[key] for key in _keys(node) if key in self._overrides)
         return next(matches, self.default)
 
     def check_all_apply(self, graph: Graph) -> None:
         """Refuse an override that matches nothing: it is most likely misspelt."""
+        if not self._overrides:
+            return
         known = {key for node in graph.nodes for key in _keys(node)}
         for kind, name in self._overrides:
             if (kind, name) not in known:

@@ -45,7 +45,7 @@ def test_the_default_is_int8_with_per_channel_weights_and_integer_ports():
     quantized = quantize(*stack())
     assert set(quantized_types(quantized)) == {torch.int8}
     assert count(quantized, Q.dequantize_per_channel.default) == 3
-    assert not any("weight" in name for name in quantized.state_dict)
+    assert not any(x.ndim > 1 and x.is_floating_point() for x in quantized.state_dict.values())
     program = lower(quantized)
     for port in (*program.inputs, *program.outputs):
         assert port.dtype == torch.int8

@@ -4,6 +4,9 @@
 class TosagenError(ValueError):
     """The input (a model, a file, a specification) cannot be used. The message says why."""
 
+    origin: object = None
+    """The FX node to blame, where that is not the one being lowered."""
+
 
 class UnsupportedError(TosagenError):
     """The input is sound, and the target cannot express it."""

@@ -7,6 +7,7 @@ from tosagen.codegen.problems import Problem, suggestion
 from tosagen.codegen.render.names import python_name
 from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
 from tosagen.codegen.render.target import Target
+from tosagen.codegen.render.visitor import RECIPES
 
 _KINDS = {
     "input": {"tensor", "tensors", "shape", "shapes", "constant"},
@@ -29,6 +30,8 @@ def misfits(binding: Binding, plan: OperatorPlan) -> Iterator[Problem]:
     causes = [
         f"has no argument {name!r}{suggestion(name, known)}" for name in given if name not in known
     ]
+    if binding.recipe not in RECIPES:
+        causes.append(f"has no recipe {binding.recipe!r}{suggestion(binding.recipe, RECIPES)}")
     causes += [
         f"needs {name!r}, which the binding does not give"
         for name, argument in taken.items()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 IMPORTS = {
     "collections.abc": ("Sequence",),
+    "tosagen.core.argument": ("TosaArg",),
     "tosagen.core.checks": ("Checker",),
     "tosagen.core.definition": ("OperatorDefinition",),
     "tosagen.core.graph": ("Tensor", "TosaGraph"),
@@ -14,7 +15,7 @@ IMPORTS = {
     "tosagen.core.parameters": ("Constant", "Implied", "Member", "Output", "Parameter"),
     "tosagen.core.registry": ("register_generated",),
     "tosagen.core.type_rows": ("parse_rows",),
-    "tosagen.core.visitor": ("Binding", "OperatorVisitor"),
+    "tosagen.core.visitor": ("Node", "OperatorVisitor"),
     "..enums": ("DType", "Op"),
 }
 """All that an operator's module may import, in the order that it does."""
@@ -26,6 +27,7 @@ _RESERVED = frozenset(
         *("bool", "bytes", "float", "int", "isinstance", "len", "list", "str", "tuple"),
         *("OPERATOR", "OPERATORS", "TYPE_ROWS"),
         *("arguments", "check", "graph", "self", "shapes", "types"),
+        *("inputs", "node", "steps", "tosa_graph"),
         *("I", "O", "l"),
     }
 )

@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -153,3 +154,25 @@ OPERATOR = OperatorDefinition(
 class AvgPool2dVisitor(OperatorVisitor):
     target = ("tosa.AVG_POOL2D.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        input, kernel, stride, pad, acc_size, input_zp, output_zp = steps.tosa_arguments(
+            "input", "kernel", "stride", "pad", "acc_size", "input_zp", "output_zp"
+        )
+        (result,) = steps.tosa_outputs()
+        steps.write(
+            avg_pool2d(
+                tosa_graph,
+                input,
+                kernel=kernel,
+                stride=stride,
+                pad=pad,
+                acc_size=acc_size,
+                input_zp=input_zp,
+                output_zp=output_zp,
+                output=result,
+            )
+        )

@@ -3,12 +3,13 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -68,3 +69,21 @@ OPERATOR = OperatorDefinition(
 class CondIfVisitor(OperatorVisitor):
     target = ("tosa.COND_IF.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        condition, input_list, then_graph, else_graph = steps.tosa_arguments(
+            "condition", "input_list", "then_graph", "else_graph"
+        )
+        steps.write(
+            cond_if(
+                tosa_graph,
+                condition,
+                input_list,
+                then_graph=then_graph,
+                else_graph=else_graph,
+                output_list=steps.tosa_outputs(),
+            )
+        )

@@ -3,12 +3,13 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import Op
 
@@ -74,3 +75,21 @@ OPERATOR = OperatorDefinition(
 class CustomVisitor(OperatorVisitor):
     target = ("tosa.CUSTOM.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        input_list, operator, domain, implementation_attrs = steps.tosa_arguments(
+            "input_list", "operator", "domain", "implementation_attrs"
+        )
+        steps.write(
+            custom(
+                tosa_graph,
+                input_list,
+                operator=operator,
+                domain=domain,
+                implementation_attrs=implementation_attrs,
+                output_list=steps.tosa_outputs(),
+            )
+        )

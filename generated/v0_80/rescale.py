@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Output, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -162,3 +163,48 @@ OPERATOR = OperatorDefinition(
 class RescaleVisitor(OperatorVisitor):
     target = ("tosa.RESCALE.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        (
+            input,
+            input_zp,
+            output_zp,
+            multiplier,
+            shift,
+            scale32,
+            double_round,
+            per_channel,
+            input_unsigned,
+            output_unsigned,
+        ) = steps.tosa_arguments(
+            "input",
+            "input_zp",
+            "output_zp",
+            "multiplier",
+            "shift",
+            "scale32",
+            "double_round",
+            "per_channel",
+            "input_unsigned",
+            "output_unsigned",
+        )
+        (result,) = steps.tosa_outputs()
+        steps.write(
+            rescale(
+                tosa_graph,
+                input,
+                output=result,
+                input_zp=input_zp,
+                output_zp=output_zp,
+                multiplier=multiplier,
+                shift=shift,
+                scale32=scale32,
+                double_round=double_round,
+                per_channel=per_channel,
+                input_unsigned=input_unsigned,
+                output_unsigned=output_unsigned,
+            )
+        )

@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -82,3 +83,21 @@ OPERATOR = OperatorDefinition(
 class CustomVisitor(OperatorVisitor):
     target = ("tosa.CUSTOM.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        input_list, operator_name, domain_name, implementation_attrs = steps.tosa_arguments(
+            "input_list", "operator_name", "domain_name", "implementation_attrs"
+        )
+        steps.write(
+            custom(
+                tosa_graph,
+                input_list,
+                operator_name=operator_name,
+                domain_name=domain_name,
+                implementation_attrs=implementation_attrs,
+                output_list=steps.tosa_outputs(),
+            )
+        )

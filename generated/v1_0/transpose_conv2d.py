@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -171,3 +172,37 @@ OPERATOR = OperatorDefinition(
 class TransposeConv2dVisitor(OperatorVisitor):
     target = ("tosa.TRANSPOSE_CONV2D.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        input, weight, bias, input_zp, weight_zp, out_pad, stride, acc_type, local_bound = (
+            steps.tosa_arguments(
+                "input",
+                "weight",
+                "bias",
+                "input_zp",
+                "weight_zp",
+                "out_pad",
+                "stride",
+                "acc_type",
+                "local_bound",
+            )
+        )
+        (result,) = steps.tosa_outputs()
+        steps.write(
+            transpose_conv2d(
+                tosa_graph,
+                input,
+                weight,
+                bias,
+                input_zp=input_zp,
+                weight_zp=weight_zp,
+                out_pad=out_pad,
+                stride=stride,
+                acc_type=acc_type,
+                local_bound=local_bound,
+                output=result,
+            )
+        )

@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import TosaGraph
 from tosagen.core.parameters import Constant, Member, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -71,3 +72,13 @@ OPERATOR = OperatorDefinition(
 class VariableVisitor(OperatorVisitor):
     target = ("tosa.VARIABLE.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        name, var_shape, type, initial_value = steps.tosa_arguments(
+            "name", "var_shape", "type", "initial_value"
+        )
+        variable(tosa_graph, name=name, var_shape=var_shape, type=type, initial_value=initial_value)
+        steps.write(None)

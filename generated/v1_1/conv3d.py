@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Output, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -506,3 +507,39 @@ OPERATOR = OperatorDefinition(
 class Conv3dVisitor(OperatorVisitor):
     target = ("tosa.CONV3D.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        input, weight, bias, input_zp, weight_zp, pad, stride, dilation, acc_type, local_bound = (
+            steps.tosa_arguments(
+                "input",
+                "weight",
+                "bias",
+                "input_zp",
+                "weight_zp",
+                "pad",
+                "stride",
+                "dilation",
+                "acc_type",
+                "local_bound",
+            )
+        )
+        (result,) = steps.tosa_outputs()
+        steps.write(
+            conv3d(
+                tosa_graph,
+                input,
+                weight,
+                bias,
+                input_zp=input_zp,
+                weight_zp=weight_zp,
+                pad=pad,
+                stride=stride,
+                dilation=dilation,
+                acc_type=acc_type,
+                local_bound=local_bound,
+                output=result,
+            )
+        )

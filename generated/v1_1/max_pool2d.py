@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Member, Output, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -120,3 +121,23 @@ OPERATOR = OperatorDefinition(
 class MaxPool2dVisitor(OperatorVisitor):
     target = ("tosa.MAX_POOL2D.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        input, kernel, stride, pad, nan_mode = steps.tosa_arguments(
+            "input", "kernel", "stride", "pad", "nan_mode"
+        )
+        (result,) = steps.tosa_outputs()
+        steps.write(
+            max_pool2d(
+                tosa_graph,
+                input,
+                kernel=kernel,
+                stride=stride,
+                pad=pad,
+                nan_mode=nan_mode,
+                output=result,
+            )
+        )

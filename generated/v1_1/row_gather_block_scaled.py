@@ -3,13 +3,14 @@
 
 from collections.abc import Sequence
 
+from tosagen.core.argument import TosaArg
 from tosagen.core.checks import Checker
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.parameters import Constant, Member, Parameter
 from tosagen.core.registry import register_generated
 from tosagen.core.type_rows import parse_rows
-from tosagen.core.visitor import OperatorVisitor
+from tosagen.core.visitor import Node, OperatorVisitor
 
 from ..enums import DType, Op
 
@@ -119,3 +120,21 @@ OPERATOR = OperatorDefinition(
 class RowGatherBlockScaledVisitor(OperatorVisitor):
     target = ("tosa.ROW_GATHER_BLOCK_SCALED.default",)
     definition = OPERATOR
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        steps = self.begin(node, tosa_graph, inputs, output)
+        values, indices, row_count, block_size = steps.tosa_arguments(
+            "values", "indices", "row_count", "block_size"
+        )
+        steps.write(
+            row_gather_block_scaled(
+                tosa_graph,
+                values,
+                indices,
+                row_count,
+                block_size=block_size,
+                output=steps.tosa_outputs(),
+            )
+        )

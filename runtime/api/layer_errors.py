@@ -13,7 +13,8 @@ from torch.fx import Interpreter, Node
 
 from tosagen.aten.stored import stored_tensors, user_inputs
 from tosagen.core.debug import Origin, target_name
-from tosagen.maths import Quantized, Value
+from tosagen.integer.fixed_point.fixed import Quantized
+from tosagen.maths import Value
 from tosagen.program.layer_error import LayerError
 from tosagen.walk.boundary import Boundary
 
@@ -31,7 +32,7 @@ def add_probes(boundary: Boundary) -> list[Node]:
         else:
             wanted = isinstance(value, Value) and value.dtype.is_floating_point
         if wanted and node.op == "call_function":
-            walk.locate(node)
+            walk.graph.origin = node
             boundary.add_output(value, f"probe_{node.name}")
             probed.append(node)
     return probed

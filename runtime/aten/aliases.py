@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Set
+from typing import NamedTuple
 
 import torch
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Graph, GraphModule, Node
 
 from tosagen.aten.analysis import live_nodes, same_tensor, written_node
-from tosagen.aten.signatures import functional_twin, signature
+from tosagen.aten.operands import Argument, TensorLike
+from tosagen.aten.signatures import Target, functional_twin, signature
 
 aten = torch.ops.aten
 
@@ -93,7 +94,7 @@ def written_placeholders(graph: Graph) -> set[str]:
     return {base.name for base in bases if base.op == "placeholder"}
 
 
-def inverse_of_view(view: Node, whole: Any, part: Any) -> tuple[OpOverload[..., Any], list[Any]]:
+def inverse_of_view(view: Node, whole: TensorLike, part: Argument) -> tuple[Target, list[Argument]]:
     """The call that gives `whole` after its `view` has become `part`."""
     target = view.target
     assert isinstance(target, OpOverload)
@@ -115,7 +116,7 @@ def _views_behind(node: Node) -> Iterator[Node]:
         node = viewed
 
 
-def _all_among(views: list[Node], targets: set[Any]) -> bool:
+def _all_among(views: list[Node], targets: Set[object]) -> bool:
     """Whether each is one of these views with fixed arguments, or a write that keeps the shape."""
     return all(
         (

@@ -1,7 +1,6 @@
 """ATen operators by what they do to quantised data. The quantiser and the lowering share these."""
 
 from functools import cache
-from typing import Any
 
 import torch
 
@@ -33,14 +32,17 @@ VIEWS = DROPOUTS | _names("""
 """)
 """They rearrange their first operand at little cost, whatever its width."""
 
-MOVES = VIEWS | _names("""
-    adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d amax amin as_strided channel_shuffle
+STRIDED_VIEWS = _names("as_strided diagonal unfold")
+"""Views in PyTorch, for which TOSA has to gather the elements."""
+
+MOVES = VIEWS | STRIDED_VIEWS | _names("""
+    adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d amax amin channel_shuffle
     cummax cummin kthvalue median
-    diagonal flip fliplr flipud gather index index_select max_pool1d max_pool1d_with_indices
+    flip fliplr flipud gather index index_select max_pool1d max_pool1d_with_indices
     max_pool2d max_pool2d_with_indices max_pool3d max_pool3d_with_indices pixel_shuffle
     pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave
     replication_pad1d replication_pad2d replication_pad3d roll rot90 sort take take_along_dim tile
-    topk unfold upsample_nearest1d upsample_nearest2d upsample_nearest3d _unsafe_index
+    topk upsample_nearest1d upsample_nearest2d upsample_nearest3d _unsafe_index
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
 """)
 """Each float that they give is an element of their first operand, so its codes serve."""
@@ -60,7 +62,7 @@ _SYNONYMS = {"multiply": "mul", "subtract": "sub", "divide": "div", "true_divide
 
 
 @cache
-def name_of(target: Any) -> str:
+def name_of(target: object) -> str:
     """An operator's name without its overload, the same for its in-place and copying twins."""
     if not isinstance(target, torch._ops.OpOverload):
         return "getitem" if getattr(target, "__name__", "") == "getitem" else ""
@@ -75,7 +77,7 @@ def name_of(target: Any) -> str:
 
 
 @cache
-def is_pointwise(target: Any) -> bool:
+def is_pointwise(target: object) -> bool:
     """Whether each element of the result depends only on the operands' elements at its place."""
     name = name_of(target)
     if not isinstance(target, torch._ops.OpOverload) or name in MOVES | MERGES | {"copy"}:

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.fx import GraphModule
+from torch._ops import OperatorBase
+from torch.fx import Graph, GraphModule
 
 from tosagen.aten.aliases import plan_write_backs
-from tosagen.aten.operands import map_tensors, tensors_in
-from tosagen.aten.signatures import signature
+from tosagen.aten.operands import Argument, map_tensors, tensors_in
+from tosagen.aten.signatures import Target, signature
 from tosagen.errors import UnsupportedError
+
+Decomposition = Callable[..., object]
 
 
 class Decompositions:
@@ -25,7 +26,7 @@ class Decompositions:
         self._open: list[object] = []
 
     @contextmanager
-    def expand(self, target: OpOverload[..., Any], args: Sequence[Any]) -> Iterator[GraphModule]:
+    def expand(self, target: Target, args: list[Argument]) -> Iterator[GraphModule]:
         """Give a graph that computes the call from the tensors among its arguments."""
         function = decomposition_of(target)
         if function is None or target in self._open:
@@ -33,7 +34,7 @@ class Decompositions:
                 f"TOSA has no operator for {target}, and it has no lowering;"
                 " rewrite it with other operators, or register a visitor for it"
             )
-        key = (target, repr(map_tensors(lambda t: (tuple(t.shape), t.dtype), args)))
+        key = (target, repr(map_tensors(lambda t: (*t.shape, t.dtype), args)))
         if key not in self._traced:
             self._traced[key] = _trace(target, function, args)
         self._open.append(target)
@@ -43,7 +44,7 @@ class Decompositions:
             self._open.pop()
 
 
-def decomposition_of(target: OpOverload[..., Any]) -> Callable[..., Any] | None:
+def decomposition_of(target: Target) -> Decomposition | None:
     if target.namespace == "prims":
         return getattr(target, "impl_aten", None)
     if target._can_decompose():
@@ -52,36 +53,51 @@ def decomposition_of(target: OpOverload[..., Any]) -> Callable[..., Any] | None:
 
 
 @cache
-def _table() -> dict[Any, Callable[..., Any]]:
+def _table() -> dict[OperatorBase, Decomposition]:
     from torch._decomp import decomposition_table
 
     return dict(decomposition_table)
 
 
-def _trace(
-    target: OpOverload[..., Any], function: Callable[..., Any], args: Sequence[Any]
-) -> GraphModule:
+def _trace(target: Target, function: Decomposition, args: list[Argument]) -> GraphModule:
     from torch._subclasses.fake_tensor import FakeTensorMode
-    from torch.fx.experimental.proxy_tensor import make_fx
 
-    def call(*tensors: torch.Tensor) -> Any:
+    def call(*tensors: torch.Tensor) -> object:
         remaining = iter(tensors)
         positional, keywords = signature(target).split(map_tensors(lambda _: next(remaining), args))
-        result = function(*positional, **keywords)
+        return function(*positional, **keywords)
+
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        fakes = [torch.empty(tuple(t.shape), dtype=t.dtype) for t in tensors_in(args)]
+        return trace(target, call, fakes, lambda graph: plan_write_backs(graph) != {})
+
+
+def trace(
+    target: object,
+    function: Decomposition,
+    fakes: Sequence[object],
+    must_functionalize: Callable[[Graph], bool],
+    **options: object,
+) -> GraphModule:
+    """The operators that a decomposition of `target` runs. `options` are those of `make_fx`."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def flat(*tensors: object) -> object:
+        result = function(*tensors)
         return tuple(result) if isinstance(result, tuple) else result  # FX traces named tuples.
 
-    try:
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            fakes = [torch.empty(tuple(t.shape), dtype=t.dtype) for t in tensors_in(args)]
-            module: GraphModule = make_fx(call)(*fakes)
-            if plan_write_backs(module.graph) != {}:
-                module = make_fx(torch.func.functionalize(call))(*fakes)
-    except Exception as error:  # Decompositions raise every kind.
-        if "DataDependent" in type(error).__name__ or "DynamicOutput" in type(error).__name__:
-            raise UnsupportedError(DATA_DEPENDENT) from error
-        reason = str(error).partition("\n")[0]
-        raise UnsupportedError(f"PyTorch cannot decompose {target}: {reason}") from error
-    return module
+    def traced(function: Decomposition) -> GraphModule:
+        try:
+            module: GraphModule = make_fx(function, **options)(*fakes)  # type: ignore[arg-type]
+        except Exception as error:  # Decompositions raise every kind.
+            if "DataDependent" in type(error).__name__ or "DynamicOutput" in type(error).__name__:
+                raise UnsupportedError(DATA_DEPENDENT) from error
+            reason = str(error).partition("\n")[0]
+            raise UnsupportedError(f"PyTorch cannot decompose {target}: {reason}") from error
+        return module
+
+    module = traced(flat)
+    return traced(torch.func.functionalize(flat)) if must_functionalize(module.graph) else module
 
 
 DATA_DEPENDENT = (

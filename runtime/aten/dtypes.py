@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from tosagen.aten.operands import TensorLike
 from tosagen.core.dtypes import NUMPY_TYPES
 from tosagen.generated.enums import DType
 
@@ -55,7 +56,7 @@ def to_torch(array: npt.NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def promote(operands: Iterable[Any]) -> torch.dtype:
+def promote(operands: Iterable[TensorLike | float]) -> torch.dtype:
     """PyTorch's result type: a rank-0 tensor or a number matters only if of a higher category."""
     tiers: dict[int, torch.dtype] = {}
     for operand in operands:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch._ops import OpOverload
 
-CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
-"""The names under which export keeps `aten.convolution`."""
+Target: TypeAlias = "OpOverload[..., Any]"
 
 # These can return their first argument, though their schemas do not say so.
 _HIDDEN_ALIASES = {"type_as", "einsum", "sum_to_size"}
@@ -36,6 +35,20 @@ class Signature:
     """Whether a result can share memory with the first argument."""
     random: bool
     pointwise: bool
+    has_schema: bool = True
+
+    @classmethod
+    def without_schema(cls, name: str, positional: int, keywords: Iterable[str]) -> Signature:
+        """For one call of a plain callable. Its positional arguments are named by number."""
+        names = (*map(str, range(positional)), *keywords)
+        namespace, _, short_name = name.partition(".")
+        parts = (name, namespace, short_name, short_name.partition(".")[0])
+        return cls(*parts, names, (None,) * len(names), positional, (), *[False] * 4)
+
+    @property
+    def is_aten(self) -> bool:
+        """Whether this is one of PyTorch's own operators, which it can compute and decompose."""
+        return self.has_schema and self.namespace in ("aten", "prims")
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """List all arguments in the schema's order."""
@@ -51,7 +64,7 @@ class Signature:
 
 
 @cache
-def signature(target: OpOverload[..., Any]) -> Signature:
+def signature(target: Target) -> Signature:
     schema, name = target._schema, str(target)
     namespace, _, short_name = name.partition(".")
     base_name = short_name.partition(".")[0]
@@ -74,21 +87,21 @@ def signature(target: OpOverload[..., Any]) -> Signature:
 
 
 @cache
-def functional_twin(target: OpOverload[..., Any]) -> OpOverload[..., Any] | None:
+def functional_twin(target: Target) -> Target | None:
     """The operator that returns what an in-place operator leaves in its first argument."""
-    own = signature(target)
-    if own.written != (0,):
+    schema = signature(target)
+    if schema.written != (0,):
         return None
-    name = own.base_name
+    name = schema.base_name
     name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(getattr(torch.ops, own.namespace), name, None)
+    packet = getattr(getattr(torch.ops, schema.namespace), name, None)
     wanted = _types(target)
     for overload in packet.overloads() if packet else ():
-        twin: OpOverload[..., Any] = getattr(packet, overload)
+        twin: Target = getattr(packet, overload)
         if _types(twin) == wanted and not signature(twin).written:
             return twin
     return None
 
 
-def _types(target: OpOverload[..., Any]) -> list[str]:
+def _types(target: Target) -> list[str]:
     return [str(argument.type) for argument in target._schema.arguments]

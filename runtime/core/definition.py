@@ -112,23 +112,12 @@ class OperatorDefinition:
         outputs: Sequence[Output] | None = None,
     ) -> list[Tensor]:
         """Check the operator and add it. An argument that is None counts as not given."""
-        if self.unwritable:
-            raise UnsupportedError(self.unwritable)
-        keywords: dict[str, Any] = {}
-        for name, value in arguments.items():
-            if value is None:
-                continue
-            parameter = self._taken.get(name)
-            if parameter is None:
-                self._check_implied(graph.spec, name, arguments)
-                continue
-            if parameter.neutral_values:
-                own_values = {neutral: own for own, neutral in parameter.neutral_values.items()}
-                value = self._mapped(name, value, own_values)
-            keywords[parameter.keyword or parameter.name] = value
-        if not self._required.keys() <= keywords.keys():
-            missing = [p.neutral for name, p in self._required.items() if name not in keywords]
-            raise TosagenError(f"{self.name} needs {', '.join(missing)}")
+        return self.call(graph, self.keywords(graph.spec, arguments), outputs)
+
+    def call(
+        self, graph: TosaGraph, keywords: dict[str, Any], outputs: Sequence[Output] | None
+    ) -> list[Tensor]:
+        """Call the generated function, with outputs given by their place."""
         if self.outputs and self.outputs[0].is_list:
             keywords[self.outputs[0].keyword or self.outputs[0].name] = outputs or ()
         elif outputs is not None:
@@ -140,6 +129,27 @@ class OperatorDefinition:
                 keywords[parameter.keyword or parameter.name] = output
         result = self.function(graph, **keywords)
         return [result] if isinstance(result, Tensor) else list(result or ())
+
+    def keywords(self, spec: TosaSpecification, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn version-neutral arguments into those of the generated function."""
+        if self.unwritable:
+            raise UnsupportedError(self.unwritable)
+        keywords: dict[str, Any] = {}
+        for name, value in arguments.items():
+            if value is None:
+                continue
+            parameter = self._taken.get(name)
+            if parameter is None:
+                self._check_implied(spec, name, arguments)
+                continue
+            if parameter.neutral_values:
+                own_values = {neutral: own for own, neutral in parameter.neutral_values.items()}
+                value = self._mapped(name, value, own_values)
+            keywords[parameter.keyword or parameter.name] = value
+        if not self._required.keys() <= keywords.keys():
+            missing = [p.neutral for name, p in self._required.items() if name not in keywords]
+            raise TosagenError(f"{self.name} needs {', '.join(missing)}")
+        return keywords
 
     def from_wire(
         self, inputs: Sequence[Tensor], attributes: Mapping[str, Any], outputs: Sequence[Tensor]

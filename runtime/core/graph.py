@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy.typing as npt
 
 from tosagen.core.dtypes import as_array
+from tosagen.core.graph_text import graph_text
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 NDArray = npt.NDArray[Any]
+
+PORTABLE_RANK = 6
+"""The highest rank that every level and implementation takes. Nothing introduces a higher one."""
 
 _SHARED_CONSTANT_SIZE = 16
 """Constants of up to this many elements (zero points, shapes) are stored once per graph."""
@@ -81,6 +86,21 @@ class TosaGraph:
         """What VARIABLE declared, by name, with any initial value as `data`."""
         self._numbers: Iterator[int] = parent._numbers if parent else count()
         self._small_constants: dict[tuple[str, Shape, bytes], Tensor] = {}
+
+    def __str__(self) -> str:
+        return graph_text(self)
+
+    @contextmanager
+    def attributed_to(self, origin: object) -> Iterator[None]:
+        """Put the operators that are added meanwhile, and any refusal, down to another node."""
+        former, self.origin = self.origin, origin
+        try:
+            yield
+        except TosagenError as error:
+            error.origin = error.origin or origin
+            raise
+        finally:
+            self.origin = former
 
     def add_const(
         self, shape: Sequence[int], dtype: DType, values: Any, name: str | None = None

@@ -25,6 +25,7 @@ _logger = logging.getLogger("tosagen")
 _lowerings: _Table = {}
 _generated: defaultdict[str, _Table] = defaultdict(dict)
 """By the name of the version's package."""
+_built_in: set[type[NodeVisitor]] = set()
 _users: list[type[NodeVisitor]] = []
 _announced: set[tuple[type[NodeVisitor], str]] = set()
 
@@ -33,9 +34,9 @@ def register_node_visitor(visitor: VisitorClass) -> VisitorClass:
     """Register a visitor class. It takes its targets over, in the specifications that it names."""
     if not (isinstance(visitor, type) and issubclass(visitor, NodeVisitor)):
         raise TypeError(f"{visitor!r} is not a subclass of NodeVisitor")
-    targets = _targets(visitor)
+    _targets(visitor)  # Refuses a bad target.
     tables = [_lowerings, *_generated.values()]
-    if visitor in _users or any(table.get(targets[0]) is visitor for table in tables):
+    if visitor in _users or visitor in _built_in:
         raise RuntimeError(f"{visitor.__qualname__} is already registered")
     pairs = _pairs(visitor)
     tables += [dict.fromkeys(_targets(user), user) for user in _users if _pairs(user) & pairs]
@@ -48,17 +49,24 @@ def register_node_visitor(visitor: VisitorClass) -> VisitorClass:
 def register_generated(visitor: VisitorClass) -> VisitorClass:
     """Register a generated module's visitor with the version package that holds the module."""
     package = visitor.__module__.rpartition(".")[0]
+    _built_in.add(visitor)
     _generated[package].update(dict.fromkeys(_targets(visitor), visitor))
     return visitor
 
 
 def register_lowering(visitor: type[NodeVisitor]) -> None:
     """Register a hand-written lowering, for every version."""
+    _built_in.add(visitor)
     for target in _targets(visitor):
         if _lowerings.setdefault(target, visitor) is not visitor:
             raise RuntimeError(
                 f"{target} already has a lowering in {_lowerings[target].__module__}"
             )
+
+
+def is_users(visitor: NodeVisitor | None) -> bool:
+    """Whether a visitor is neither generated nor one of the hand-written lowerings."""
+    return visitor is not None and type(visitor) not in _built_in
 
 
 def make_visitors(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -15,12 +14,14 @@ from tosagen.errors import TosagenError
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
-    from torch.fx import Node
+    from torch.fx import Node as Node
 
     from tosagen.core.debug import DebugHook
     from tosagen.core.definition import OperatorDefinition
     from tosagen.core.graph import TosaGraph
     from tosagen.generated.enums import DType
+else:
+    Node = object  # Generated modules annotate with it, and import without torch.
 
 InputBuilder = Callable[["Node", "TosaGraph", Sequence[TosaArg], TosaArg, TosaSpecification], Any]
 
@@ -110,8 +111,10 @@ class NodeVisitor:
         ]
         several = output.special if isinstance(output, TosaArg) else output
         outputs = several if isinstance(several, list | tuple) else [output]
-        with self._traced(node, tosa_graph):
+        first = len(tosa_graph.operators)
+        with tosa_graph.attributed_to(tosa_graph.origin if tosa_graph.traced_later else node):
             tosa_graph.add_operator(tosa_op, [*inputs, *extra], outputs, attr_kwargs)
+        self._tell_hook(tosa_graph, first)
 
     def define_tensor(
         self,
@@ -124,10 +127,8 @@ class NodeVisitor:
         """Define an FX value in the graph, once. Parameters, buffers and constants become data."""
         return self._bridge(tosa_graph).define_tensor(node, swap_nc_for_weights, output_idx)
 
-    @contextmanager
-    def _traced(self, node: Node, tosa_graph: TosaGraph) -> Iterator[None]:
-        tosa_graph.origin, first = node, len(tosa_graph.operators)
-        yield
+    def _tell_hook(self, tosa_graph: TosaGraph, first: int) -> None:
+        """Record the operators from `first` on, unless `lower` will when they are simplified."""
         if self.debug_hook and not tosa_graph.traced_later:
             for operator in tosa_graph.operators[first:]:
                 self.debug_hook.record(operator)
@@ -136,25 +137,20 @@ class NodeVisitor:
         return tosa_graph.bridge or bridge.start(self.exported_program, tosa_graph)
 
 
-class BuiltInVisitor(NodeVisitor):
-    """A visitor that comes with tosagen. The walk spares it the detour through `TosaArg`s."""
+class FunctionVisitor(NodeVisitor):
+    """A hand-written lowering: a function of the call."""
+
+    function: ClassVar[Callable[..., Any]]
 
     def define_node(
         self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
     ) -> None:
-        with self._traced(node, tosa_graph):
-            self._bridge(tosa_graph).run_built_in(self, node, inputs, output)
-
-
-class FunctionVisitor(BuiltInVisitor):
-    """A hand-written lowering: a function of the maths and the ATen operator's arguments."""
-
-    function: ClassVar[Callable[..., Any]]
+        self._bridge(tosa_graph).run_lowering(self, node, inputs, output)
 
 
 @dataclass(frozen=True)
 class Binding:
-    """Says that an ATen target is one TOSA operator."""
+    """Says that an ATen target is one TOSA operator, in a package of interface 1."""
 
     target: str
     recipe: str
@@ -163,14 +159,26 @@ class Binding:
     constants: Mapping[str, Any] = field(default_factory=dict)
     """Fixed arguments of the operator. The recipe supplies any that is None."""
     quantized: str | None = None
-    """The recipe for quantised operands."""
+    """The integer lowering for quantised operands."""
 
 
-class OperatorVisitor(BuiltInVisitor):
+class OperatorVisitor(NodeVisitor):
     """The base of generated visitors: `tosa.<OP>.default`, and the targets bound to it."""
 
     definition: ClassVar[OperatorDefinition]
     bindings: ClassVar[Sequence[Binding]] = ()
+
+    def begin(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> bridge.Steps:
+        """Give the shared steps, bound to one node."""
+        return self._bridge(tosa_graph).begin(self, node, inputs, output)
+
+    def define_node(
+        self, node: Node, tosa_graph: TosaGraph, inputs: list[TosaArg], output: TosaArg
+    ) -> None:
+        """Serve packages of interface 1, whose visitors have `bindings` in place of this method."""
+        self.begin(node, tosa_graph, inputs, output).follow_bindings()
 
 
 class VisitorByType(NodeVisitor):
@@ -204,11 +212,6 @@ class VisitorByType(NodeVisitor):
             kind = "float" if floats else "integer"
             raise TosagenError(f"{node.target} has no visitor for {kind} operands")
         visitor.define_node(node, tosa_graph, inputs, output)
-
-
-def is_users(visitor: NodeVisitor | None) -> bool:
-    """Whether a visitor has a `define_node` that does not come with tosagen."""
-    return visitor is not None and type(visitor).define_node is not BuiltInVisitor.define_node
 
 
 def _dtypes(arguments: Sequence[Any]) -> list[DType]:

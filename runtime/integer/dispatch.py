@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
 from tosagen.aten import categories as ops
-from tosagen.core.visitor import Binding
+from tosagen.aten.operands import Argument, Example, map_tensors
 from tosagen.errors import TosagenError
 from tosagen.integer.fixed_point.constants import QuantizedConstant
-from tosagen.integer.fixed_point.fixed import Fixed, Held
-from tosagen.integer.lowerings import BY_NAME, INTEGER_LOWERINGS, Call, leaves
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized
+from tosagen.integer.lowerings.base import FOR_BINDINGS, INTEGER_LOWERINGS, leaves
 from tosagen.integer.lowerings.boundaries import from_codes
 from tosagen.integer.lowerings.pointwise import fuse_into_table
-from tosagen.maths import Maths, Value
-from tosagen.qdq.lookahead import GraphAnalysis
+from tosagen.lowerings.call import DECLINED, Call, Outcome
+from tosagen.maths import Value
 
 __all__ = ["from_codes", "has_integer_lowering", "lower_quantized"]
 
@@ -23,62 +23,60 @@ __all__ = ["from_codes", "has_integer_lowering", "lower_quantized"]
 _KEEP_CONSTANTS = ops.VIEWS | ops.CASTS
 
 
-def has_integer_lowering(target: Any) -> bool:
+def has_integer_lowering(target: object) -> bool:
     return ops.name_of(target) in INTEGER_LOWERINGS
 
 
-def lower_quantized(m: Maths, target: Any, args: list[Any], binding: Binding | None) -> Any:
-    """Lower a call in integers, or give NotImplemented if it is to be decomposed or in floats."""
-    call = Call(m, target, args)
-    recipe = INTEGER_LOWERINGS.get(call.name)
-    if target.namespace != "aten":
-        return recipe(call, *args) if recipe else NotImplemented
-    if binding is not None and binding.quantized is not None:
-        if binding.quantized not in BY_NAME:
-            raise TosagenError(
-                f"the binding of {target} names no known quantised recipe: {binding.quantized}"
-            )
-        recipe = BY_NAME[binding.quantized]
-    operands = leaves(args)
-    if not any(
-        isinstance(x, Value | Held) and not isinstance(x, QuantizedConstant) for x in operands
-    ):
-        if not any(isinstance(x, QuantizedConstant) for x in operands):
-            return NotImplemented
-        if call.name not in _KEEP_CONSTANTS:
-            return call.again(
-                call.map(lambda x: x.dequantize(m) if isinstance(x, QuantizedConstant) else x)
-            )
-    elif _needs_floats(call, operands):
-        return NotImplemented
+def lower_quantized(call: Call, name: str | None = None) -> Outcome:
+    """Lower a call in integers, or give DECLINED if it is to be decomposed or in floats.
+
+    `name` is the lowering that the operator's binding asks for.
+    """
+    if name is not None and name not in FOR_BINDINGS:
+        raise TosagenError(f"the binding of {call.target} names no known integer lowering: {name}")
+    m, lowering = call.m, FOR_BINDINGS[name] if name else INTEGER_LOWERINGS.get(call.name)
+    if call.signature.namespace != "aten":
+        return lowering(call, *call.args) if lowering else DECLINED
+    operands = leaves(call.args)
+    traced = [x for x in operands if isinstance(x, Value | Quantized)]
+    if not traced:
+        return DECLINED
+    if not all(isinstance(x, QuantizedConstant) for x in traced):
+        if _needs_floats(call, traced):
+            return DECLINED
+    elif call.name not in _KEEP_CONSTANTS:
+        floats = map_tensors(
+            lambda x: x.dequantize(m) if isinstance(x, Quantized) else x, call.args
+        )
+        folded: Argument = call.again(floats)
+        return folded
     result = fuse_into_table(call)
-    if result is NotImplemented and recipe is not None:
-        result = recipe(call, *args)
-    if isinstance(result, Fixed) and len(m.node.users) > 1 and call.is_whole_node:
+    if result is DECLINED and lowering is not None:
+        result = lowering(call, *call.args)
+    if isinstance(result, Fixed) and len(call.origin.users) > 1 and call.is_whole_node:
         # One shared RESCALE can fuse with the operator before it, and several cannot.
         result = result if call.destination else result.compact(m)
-    return _typed(result, m.result)
+    return result if result is DECLINED else _typed(result, call.expected)
 
 
-def _needs_floats(call: Call, operands: list[Any]) -> bool:
-    m = call.m
+def _needs_floats(call: Call, operands: Sequence[Value | Quantized]) -> bool:
     if any(isinstance(x, Value) and x.dtype.is_floating_point for x in operands):
         return True
-    if not m.spec.support_float():
+    if not call.m.spec.support_float():
         return False
-    if not any(isinstance(x, Held) for x in operands):
+    if not any(isinstance(x, Quantized) for x in operands):
         # Floats that are made from integers alone can be exact, unless they mask integer scores.
         if call.name not in ops.MERGES or call.softmax_ahead is None:
             return True
     elif call.name in ops.MOVES:
         return False
-    return m.node not in GraphAnalysis.of(m).integer_nodes
+    return call.origin not in call.analysis.integer_nodes
 
 
-def _typed(result: Any, expected: Any) -> Any:
+def _typed(result: Argument, expected: Example) -> Argument:
     """Note the float type that a result stands for."""
-    if isinstance(result, list | tuple):
+    if isinstance(result, list | tuple) and isinstance(expected, list | tuple):
         return [_typed(*pair) for pair in zip(result, expected, strict=True)]
-    if isinstance(result, Held) and isinstance(expected, torch.Tensor):
+    if isinstance(result, Quantized) and isinstance(expected, torch.Tensor):
         return result if result.dtype == expected.dtype else result.standing_for(expected.dtype)
     return result

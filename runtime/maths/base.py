@@ -40,10 +40,6 @@ class Base:
         self.builder = Builder(graph)
         self.call = call
         """`call(aten.relu.default, x)` lowers another operator through the registry."""
-        self.node: Any = None
-        """The FX node in hand."""
-        self.result: Any = None
-        """What the operator in hand returns in PyTorch, as tensors that hold no data."""
         self._storage = {
             **TOSA_TYPES,
             torch.float64: DType.FP32,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 import torch
@@ -73,50 +73,65 @@ class Elementwise(Movement):
     ) -> Array:
         """Apply a TOSA operator to operands brought to `dtype` (by default the promoted type)."""
         dtype = dtype or promote(operands)
-        if dtype == torch.bool and op in _ON_BOOLS:
-            op, attributes = _ON_BOOLS[op], {}
-        elif op in ("FLOOR", "CEIL") and not dtype.is_floating_point:
-            return self.cast(operands[0], dtype)
-        elif op == "MUL" and any(_out_of_range(operand, dtype) for operand in operands):
+        if op == "MUL" and any(_out_of_range(operand, dtype) for operand in operands):
             return self.cast(self.elementwise(op, operands, torch.float32), dtype)
+        arrays = self.operands_of(op, operands, dtype)
+        dtype = torch.bool if op in _COMPARISONS else dtype
+        if (result := self.indirectly(op, arrays, attributes)) is not None:
+            return self.cast(result, dtype)
+        names = (parameter.neutral for parameter in self.graph.definition(op).inputs)
+        tensors = dict(zip(names, (value.tensor for value in self.align(arrays)), strict=False))
+        (tensor,) = self.graph.emit(op, tensors | attributes, [self.storage(dtype)])
+        return self.broadcast(self.wrap(tensor, dtype), broadcast_shape(*map(shape_of, arrays)))
+
+    def operands_of(self, op: str, operands: Sequence[Operand], dtype: torch.dtype) -> list[Array]:
+        """Bring an operator's operands to `dtype`, correctly rounded if it is a step function."""
         arrays = [self.cast(operand, dtype) for operand in operands]
-        if op in _STEP_FUNCTIONS:
-            arrays = [self.exact(array) for array in arrays]
+        masks = op == "BITWISE_AND" and any(promote([x]) == torch.bool for x in operands)
+        if masks and dtype != torch.bool and not self._is_direct(op, dtype):
+            # Beside a bool only the lowest bit counts, and every target can combine bools.
+            pairs = zip(operands, arrays, strict=True)
+            bits = (x if promote([x]) == torch.bool else self._lowest_bit(y) for x, y in pairs)
+            return [self.cast(bit, torch.bool) for bit in bits]
+        return [self.exact(array) for array in arrays] if op in _STEP_FUNCTIONS else arrays
+
+    def indirectly(
+        self, op: str, arrays: Sequence[Array], attributes: Mapping[str, object]
+    ) -> Array | None:
+        """Compute `op` by other means where it cannot serve as it is. None if it can, or must."""
+        dtype = arrays[0].dtype
+        if dtype == torch.bool and op in _ON_BOOLS:
+            return self.elementwise(_ON_BOOLS[op], arrays, dtype)
+        if op in ("FLOOR", "CEIL") and not dtype.is_floating_point:
+            return arrays[0]
         if not any(isinstance(array, Value) for array in arrays):
             return _fold(op, arrays)
         if op in ("LOGICAL_AND", "LOGICAL_OR"):
             for known, other in (arrays, arrays[::-1]):
-                if (truth := _uniform(known)) is not None:
+                if (truth := uniform(known)) is not None:
                     decided = known if truth == (op == "LOGICAL_OR") else other
                     return self.expand(decided, broadcast_shape(*map(shape_of, arrays)))
-        names = [parameter.name for parameter in self.graph.definition(op).parameters]
-        storage = self.storage(dtype)
-        result = torch.bool if op in _COMPARISONS else dtype
-        if dtype == torch.uint8 or not self.supports(
-            op, **{names[0]: storage}, output=self.storage(result)
-        ):
-            if op == "BITWISE_AND" and any(promote([x]) == torch.bool for x in operands):
-                return self.mul(*map(self._lowest_bit, arrays))
-            fallback = self._fallback(op, arrays, attributes)
-            if fallback is not None:
-                return self.cast(fallback, result)
-        values = self.align(arrays)
-        tensors = {name: value.tensor for name, value in zip(names, values, strict=False)}
-        (tensor,) = self.graph.emit(op, tensors | attributes, [self.storage(result)])
-        return self._broadcast(self.wrap(tensor, result), arrays)
+        if self._is_direct(op, dtype) or (result := self._fallback(op, arrays, attributes)) is None:
+            return None
+        return self.cast(result, torch.bool if op in _COMPARISONS else dtype)
+
+    def _is_direct(self, op: str, dtype: torch.dtype) -> bool:
+        first, storage = self.graph.definition(op).inputs[0].neutral, self.storage(dtype)
+        output = DType.BOOL if op in _COMPARISONS else storage
+        return dtype != torch.uint8 and self.supports(op, **{first: storage}, output=output)
 
     def where(self, condition: Operand, x: Operand, y: Operand) -> Array:
         dtype = promote([x, y])
         arrays = [self.cast(condition, torch.bool), self.cast(x, dtype), self.cast(y, dtype)]
         if not any(isinstance(array, Value) for array in arrays):
             return _fold("WHERE", arrays)
-        if (truth := _uniform(arrays[0])) is not None:
+        if (truth := uniform(arrays[0])) is not None:
             return self.expand(arrays[1 if truth else 2], broadcast_shape(*map(shape_of, arrays)))
         mask, *values = self.align(arrays)
         chosen = self.move_elements(
             "SELECT", values, lambda t, u: self.builder.select(mask.tensor, t, u)
         )
-        return self._broadcast(chosen, arrays)
+        return self.broadcast(chosen, broadcast_shape(*map(shape_of, arrays)))
 
     def clamp(self, x: Array, low: Scalar | None = None, high: Scalar | None = None) -> Array:
         """Limit `x`, in its own type. NaN stays NaN, and `high` wins if the bounds cross."""
@@ -126,14 +141,20 @@ class Elementwise(Movement):
             return x.clamp(low, high)
         if low != low or high != high:
             return self.constant(torch.nan, x.dtype).expand(x.shape)
-        least, most = INTEGER_RANGES.get(x.tensor.dtype, (-inf, inf))
-        upper = most if high is None else max(min(high, most), least)
-        lower = least if low is None else min(max(low, least), upper)
+        (least, most), (lower, upper) = self.bounds(x), self.bounds(x, low, high)
         if self.supports("CLAMP", input=x.tensor.dtype):
             clamped = self.builder.clamp(x.tensor, min_val=lower, max_val=upper)
             return Value(clamped, x.dtype, x.shape)
         limited = x if lower == least else self.maximum(x, self.constant(lower, x.dtype))
         return limited if upper == most else self.minimum(limited, self.constant(upper, x.dtype))
+
+    def bounds(
+        self, x: Value, low: Scalar | None = None, high: Scalar | None = None
+    ) -> tuple[float, float]:
+        """Fit bounds to the type that holds `x`, whose limits replace a None."""
+        least, most = INTEGER_RANGES.get(x.tensor.dtype, (-inf, inf))
+        upper = most if high is None else max(min(high, most), least)
+        return least if low is None else min(max(low, least), upper), upper
 
     def align(self, arrays: Sequence[Array]) -> list[Value]:
         """Give operands one rank. A constant stays collapsed where it was expanded."""
@@ -143,14 +164,14 @@ class Elementwise(Movement):
             for a in arrays
         ]
 
-    def _broadcast(self, result: Value, operands: Sequence[Array]) -> Array:
-        shape = broadcast_shape(*map(shape_of, operands))
+    def broadcast(self, result: Value, shape: tuple[int, ...]) -> Array:
+        """Give a new result the dimensions that only a collapsed operand had."""
         if not shape:
             result.shape = shape
         return result if result.shape == shape else self.expand(result, shape)
 
     def _fallback(
-        self, op: str, arrays: list[Array], attributes: dict[str, object]
+        self, op: str, arrays: Sequence[Array], attributes: Mapping[str, object]
     ) -> Array | None:
         """Compute `op` exactly by other means, or give None to let its checks refuse it."""
         dtype = arrays[0].dtype
@@ -167,7 +188,7 @@ class Elementwise(Movement):
         if op in _COMPARISONS:
             left, right = self._ordered_like(*self.align(arrays))
             (tensor,) = self.graph.emit(op, {"input1": left, "input2": right})
-            return self._broadcast(self.wrap(tensor), arrays)
+            return self.broadcast(self.wrap(tensor), broadcast_shape(*map(shape_of, arrays)))
         x, y = arrays[0], arrays[-1]
         match op:
             case "MAXIMUM":
@@ -202,7 +223,7 @@ class Elementwise(Movement):
         return self.builder.mul(high, self.number(HALF_WORD, high)), self.builder.sub(y_low, x_low)
 
 
-def _uniform(condition: Array) -> bool | None:
+def uniform(condition: Array) -> bool | None:
     """The one value that a constant condition has everywhere, if it does."""
     if isinstance(condition, Value):
         return None

@@ -10,13 +10,10 @@ import torch
 
 from tosagen.aten.dtypes import promote
 from tosagen.core.dtypes import is_float
-from tosagen.core.graph import Tensor
+from tosagen.core.graph import PORTABLE_RANK, Tensor
 from tosagen.generated.enums import DType
 from tosagen.maths.casts import Casts
 from tosagen.maths.value import Array, Operand, Scalar, Value
-
-MOST_DIMENSIONS = 6
-"""The highest rank that TOSA's implementations take. Lowerings do not go above it."""
 
 
 def axis(dim: int, rank: int) -> int:
@@ -95,7 +92,7 @@ class Movement(Casts):
         moved = [dim for dim in perms if x.shape[dim] != 1]
         if moved == sorted(moved):
             return self.reshape(x, [x.shape[dim] for dim in perms])
-        if x.ndim > MOST_DIMENSIONS:
+        if x.ndim > PORTABLE_RANK:
             return self._permute_in_low_rank(x, perms)
         return self.move_elements(
             "TRANSPOSE", [x], lambda t: self.builder.transpose(t, perms=perms)
@@ -130,7 +127,7 @@ class Movement(Casts):
             return torch.empty(tuple(size), dtype=x.dtype)
         if tuple(size) == x.shape:
             return x
-        if x.ndim > MOST_DIMENSIONS:
+        if x.ndim > PORTABLE_RANK:
             for dim, whole in enumerate(x.shape):
                 x = self.reshape(x, (prod(size[:dim]), whole, -1))
                 x = self.narrow(x, 1, start[dim], size[dim])
@@ -156,7 +153,7 @@ class Movement(Casts):
         dim = axis(dim, x.ndim)
         before, after, size = x.shape[:dim], x.shape[dim + 1 :], x.shape[dim]
         shape = (*before, count, *after)
-        if x.ndim >= MOST_DIMENSIONS:
+        if x.ndim >= PORTABLE_RANK:
             flat = self.reshape(x, (prod(before), size, -1))
             return self.reshape(self.strided(flat, 1, start, count, step), shape)
         first = max(min(start, size - count * step), 0)
@@ -189,7 +186,7 @@ class Movement(Casts):
         """Repeat at run time, even a constant, so that a broadcast never becomes data."""
         if all(multiple == 1 for multiple in multiples):
             return x
-        if x.ndim > MOST_DIMENSIONS:
+        if x.ndim > PORTABLE_RANK:
             shape = list(x.shape)
             for dim, multiple in enumerate(multiples):
                 x = self.tile(self.reshape(x, (prod(shape[:dim]), -1)), (1, multiple))

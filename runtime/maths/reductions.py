@@ -7,10 +7,11 @@ from math import prod
 
 import torch
 
+from tosagen.core.graph import PORTABLE_RANK
 from tosagen.generated.enums import DType
 from tosagen.maths.base import EXACT_IN_FP32
 from tosagen.maths.floats import Floats
-from tosagen.maths.movement import MOST_DIMENSIONS, axis
+from tosagen.maths.movement import axis
 from tosagen.maths.value import Array, Value
 
 Dims = int | Sequence[int] | None
@@ -75,7 +76,7 @@ class Reductions(Floats):
             x = self.cast(x, torch.int8 if narrow else torch.float32)
         # Reshaping before spares reshaping integers after, which not every target can.
         stored = self.stored_shape(shape)
-        if len(stored) < MOST_DIMENSIONS:
+        if len(stored) < PORTABLE_RANK:
             x = self.reshape(x, (*stored[:dim], size, *stored[dim:]))
         found = self.wrap(self.builder.argmax(self.tensor(x), axis=dim, output=DType.INT32))
         found.small = size <= EXACT_IN_FP32

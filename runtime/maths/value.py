@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import torch
 
+from tosagen.aten.operands import Traced
 from tosagen.core.graph import Shape, Tensor
-
-if TYPE_CHECKING:
-    from tosagen.maths import Maths
 
 
 @dataclass(eq=False, slots=True)
-class Value:
-    """A tensor that is computed at run time. Constants stay real `torch.Tensor`s."""
+class Value(Traced):
+    """A run-time tensor that one tensor of the graph holds."""
 
     tensor: Tensor
     dtype: torch.dtype
@@ -30,29 +26,7 @@ class Value:
     fp32_parts: tuple[Tensor, ...] = ()
     """The same integers in fp32 (whole, or as high and low halves), if a fallback made them."""
     refine: Callable[[], Array] | None = None
-    """Computes these floats correctly rounded, for an operator that the last place would sway."""
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def numel(self) -> int:
-        return prod(self.shape)
-
-
-class Quantized(ABC):
-    """A float tensor that is held as integers with a scale."""
-
-    shape: Shape
-    dtype: torch.dtype
-
-    @abstractmethod
-    def codes(self, m: Maths) -> tuple[Value, float, int]:
-        """Give the integers, their scale and their zero point."""
-
-    @abstractmethod
-    def dequantize(self, m: Maths) -> Array:
-        """Give the floats."""
+    """Computes these floats correctly rounded. FLOOR and comparisons need that: 41 / 41 is 1."""
 
 
 Scalar: TypeAlias = bool | int | float

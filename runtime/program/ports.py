@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from tosagen.errors import TosagenError
+from tosagen.qdq.coding import Coding
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ def _quantize(port: Port, value: torch.Tensor, scale: float) -> torch.Tensor:
     if value.isnan().any():
         raise TosagenError(f"the input {port.name!r} is quantised, and so cannot take NaN")
     limits = torch.iinfo(port.dtype)
-    codes = (value.float() * (1.0 / scale)).round().double() + (port.zero_point or 0)
-    return codes.clamp(limits.min, limits.max).to(port.dtype)
+    coding = Coding(port.dtype, scale, port.zero_point or 0, limits.min, limits.max)
+    return coding.encode(value.float())
 
 
 def _narrow(port: Port, value: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsFloat, SupportsInt
 
 import torch
 
@@ -55,7 +55,9 @@ class Coding(NamedTuple):
         return round(min(max(real / self.scale + self.zero_point, self.low), self.high))
 
 
-def coding_of(scale: Any, zero_point: Any, low: int, high: int, dtype: torch.dtype) -> Coding:
+def coding_of(
+    scale: SupportsFloat, zero_point: SupportsInt, low: int, high: int, dtype: torch.dtype
+) -> Coding:
     """The coding for a Q node's arguments. Unsigned codes are held shifted, as signed ones."""
     held = {torch.uint8: torch.int8, torch.uint16: torch.int16}.get(dtype, dtype)
     offset = 0 if held == dtype else LIMITS[held][0]

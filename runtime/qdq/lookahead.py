@@ -1,25 +1,27 @@
-"""What becomes of a node's result further on in a Q/DQ graph."""
+"""What becomes of a node's result further on in its graph."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import torch
+from torch._ops import OpOverload
 from torch.fx import Graph, Node
-from torch.utils._pytree import tree_leaves
 
 from tosagen.aten import categories as ops
 from tosagen.aten.categories import name_of
-from tosagen.qdq.coding import Coding, coding_of
+from tosagen.aten.operands import gives_floats
+from tosagen.aten.signatures import signature
+from tosagen.qdq.coding import LIMITS, Coding, coding_of
+
+SCORE_STEPS = ops.VIEWS | ops.SUMS | {"masked_fill", "where"}
+"""Besides a scaling, these can lie between attention's scores and their softmax."""
 
 _FLOAT_MARK = "tosagen_float"
-_PASS_SCORES = ops.VIEWS | ops.CASTS | {"add", "sub", "masked_fill", "where"}
+_SHOW_CODES = ops.VIEWS | ops.STRIDED_VIEWS | {"getitem"}
 _KEEP_CODES = ops.CLAMPS | ops.VIEWS | ops.MERGES | {"getitem"}
-
-
-_analyses: WeakKeyDictionary[Any, dict[Graph, GraphAnalysis]] = WeakKeyDictionary()
 
 
 def keep_in_float(node: Node) -> None:
@@ -37,18 +39,15 @@ class GraphAnalysis:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    @classmethod
-    def of(cls, m: Any) -> GraphAnalysis:
-        graph = m.node.graph
-        return _analyses.setdefault(m, {}).setdefault(graph, cls(graph))
-
     @cached_property
     def integer_nodes(self) -> set[Node]:
-        """The nodes of which all that comes is quantised again before floats are needed."""
+        """The nodes that can stay in integers: each path from them meets a Q node, not floats."""
         found: set[Node] = set()
         for node in reversed(self._graph.nodes):
             computes = node.op == "call_function" and not is_kept_in_float(node)
-            if computes and (not _gives_floats(node) or found.issuperset(node.users)):
+            if computes and (
+                not gives_floats(node.meta.get("val")) or found.issuperset(node.users)
+            ):
                 found.add(node)
         return found
 
@@ -70,31 +69,70 @@ class GraphAnalysis:
         return True
 
 
-def _gives_floats(node: Node) -> bool:
-    leaves = tree_leaves(node.meta.get("val"))
-    return any(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in leaves)
+def readers(node: Node, through: Callable[[Node], bool]) -> Iterator[tuple[Node, Node]]:
+    """Each node that reads `node`, directly or past nodes that pass `through`, with its operand.
+
+    Every search for the next Q node is this one, with another choice of what to look through.
+    """
+    sources, seen = [node], {node}
+    for source in sources:
+        for user in filter(_reads_values, source.users):
+            if not through(user):
+                yield source, user
+            elif user not in seen:
+                seen.add(user)
+                sources.append(user)
 
 
 def destination(node: Node) -> Coding | None:
     """The one coding in which a node's result ends, if only clamps and moves come between."""
-    codings = {_destination_through(user) for user in node.users if _reads_values(user)}
+    codings = {_coding_at(user) for _, user in readers(node, _keeps_codes)}
     return codings.pop() if len(codings) == 1 else None
+
+
+def storage_coding(node: Node, has_floats: bool, past_clamps: bool = False) -> Coding | None:
+    """The coding in which to hold a tensor that must exist whole, such as a port.
+
+    It is that of the Q nodes that read the tensor or its views, and the widest if they differ.
+    There is none if other nodes read it too, and the target `has_floats` to give them.
+    """
+
+    def through(user: Node) -> bool:
+        name = name_of(user.target)
+        clamps = past_clamps and name in ops.CLAMPS and len(user.all_input_nodes) == 1
+        return clamps or name in _SHOW_CODES
+
+    found = [_coding_at(user) for _, user in readers(node, through) if _is_used(user)]
+    codings = [coding for coding in found if coding]
+    if not codings or (has_floats and len(codings) < len(found)):
+        return None
+    return Coding.of(*max(codings, key=lambda c: c.scale * 256**c.dtype.itemsize)[:3])
 
 
 def _reads_values(node: Node) -> bool:
     return bool(node.users) or node.is_impure()
 
 
-def _destination_through(user: Node) -> Coding | None:
-    name = name_of(user.target)
-    if name == "quantize_per_tensor":
-        arguments: Any = user.args[1:]
-        known = len(arguments) == 5 and not isinstance(arguments[0], Node)
-        return coding_of(*arguments) if known and arguments[0] > 0 else None
-    accumulates = name == "index_put" and any((*user.args[3:], *user.kwargs.values()))
-    if name not in _KEEP_CODES or accumulates or "reduce" in user.kwargs or is_kept_in_float(user):
+def _is_used(node: Node) -> bool:
+    return bool(node.users) or node.op == "output"
+
+
+def _keeps_codes(node: Node) -> bool:
+    name = name_of(node.target)
+    accumulates = name == "index_put" and any((*node.args[3:], *node.kwargs.values()))
+    reduces = accumulates or "reduce" in node.kwargs
+    return name in _KEEP_CODES and not reduces and not is_kept_in_float(node)
+
+
+def _coding_at(node: Node) -> Coding | None:
+    """The coding that a Q node gives, if it is fixed and TOSA can compute with it."""
+    if not isinstance(node.target, OpOverload) or name_of(node.target) != "quantize_per_tensor":
         return None
-    return destination(user)
+    parameters = signature(node.target).bind(node.args, node.kwargs)[1:]
+    if any(isinstance(parameter, Node) for parameter in parameters) or not parameters[0] > 0:
+        return None
+    coding = coding_of(*parameters)
+    return coding if coding.dtype in LIMITS else None
 
 
 class SoftmaxAhead(NamedTuple):
@@ -122,7 +160,9 @@ def _softmax_through(node: Node, user: Node) -> SoftmaxAhead | None:
         return None if node in user.args[:3] else SoftmaxAhead(is_last=False)
     if name in ("mul", "div") and isinstance(user.args[1], int | float) and user.args[1] > 0:
         factor = user.args[1] if name == "mul" else 1 / user.args[1]
-    elif name not in _PASS_SCORES or (name == "sub" and user.args[1] is node):
+    elif (name not in SCORE_STEPS and name not in ops.CASTS) or (
+        name in ("sub", "rsub") and user.args[name == "sub"] is node
+    ):  # Other quantisers leave casts in.
         return None
     ahead = softmax_ahead(user)
     return ahead and SoftmaxAhead(ahead.gain * factor, ahead.is_last and name not in ops.SUMS)

@@ -6,14 +6,11 @@ from typing import Any
 
 import torch
 
+from tosagen.qdq.masks import MASK_MARGIN, MASKED, USUAL_MASK
 from tosagen.quantizer import pt2e
 
 _SMALLEST_SCALE = 2.0**-60
 _INFINITE = 1e30
-_MASKED = -1e4
-"""On the way into a softmax, anything down here stands for minus infinity."""
-_MASK_MARGIN = 20.0
-"""How far below every real score a masked one is put, so that its weight is nothing."""
 _CANDIDATES = 48
 
 
@@ -29,11 +26,11 @@ class RangeHint:
     def sample(self, x: torch.Tensor) -> torch.Tensor:
         """The elements that should set the range."""
         x = x.detach().float()
-        floor = _MASKED if self.masks else -_INFINITE
+        floor = MASKED if self.masks else -_INFINITE
         if x.numel() and not floor < x.min() <= x.max() < _INFINITE:
             real = x[(x > floor) & (x < _INFINITE)]
             if self.masks and real.any():
-                real = torch.where(x > floor, x, real.min() - _MASK_MARGIN).nan_to_num(posinf=0)
+                real = torch.where(x > floor, x, real.min() - MASK_MARGIN).nan_to_num(posinf=0)
             x = real
         return x if (self.low, self.high) == (-inf, inf) else x.clamp(self.low, self.high)
 
@@ -41,7 +38,7 @@ class RangeHint:
         """Give a tensor that showed nothing but zeros a range that its likely values fit."""
         if low < 0 or high > 0:
             return low, high
-        bounds = (_MASKED, 0.0) if self.masks else (-1.0, 1.0)
+        bounds = (USUAL_MASK, 0.0) if self.masks else (-1.0, 1.0)
         return low.new_tensor(bounds[0]), low.new_tensor(bounds[1])
 
 

@@ -15,6 +15,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tosagen.aten import categories as ops
+from tosagen.qdq.lookahead import SCORE_STEPS, readers
 from tosagen.quantizer.editing import (
     arguments,
     is_float,
@@ -31,7 +32,6 @@ from tosagen.quantizer.settings import Settings
 
 _STREAMS = ops.NORMS | {"add", "sub", "mul", "embedding"}
 _BRANCHES = ops.CONVOLUTIONS | {"linear", "cat"}
-_SCORES = ops.VIEWS | ops.SUMS | {"masked_fill", "where"}
 
 # Beyond these, a function is flat to well within an 8-bit step.
 _FLAT_OUTSIDE = {
@@ -138,7 +138,7 @@ class Placement:
             return
         kind, users = name(node), node.users
         if kind in ops.SOFTMAXES or (
-            (kind in _SCORES or (kind in ("mul", "div") and self._is_affine(node)))
+            (kind in SCORE_STEPS or (kind in ("mul", "div") and self._is_affine(node)))
             and all(self._takes_scores(node, user) for user in users)
         ):
             self._scores.add(node)
@@ -245,10 +245,8 @@ class Placement:
 
     def _only_joins_stream(self, node: Node) -> bool:
         """Whether all that reads a node is a norm, or a sum on the way to one."""
-        return bool(node.users) and all(
-            user in self._streams or (name(user) in ops.VIEWS and self._only_joins_stream(user))
-            for user in node.users
-        )
+        users = [user for _, user in readers(node, lambda user: name(user) in ops.VIEWS)]
+        return bool(users) and self._streams.issuperset(users)
 
     def _inherited(self, node: Node) -> Site | None:
         """The site whose codes a node only moves."""
@@ -262,14 +260,13 @@ class Placement:
         return replace(site, group=node.name) if site and self._is_scaling(node) else site
 
     def _hint(self, node: Node, dtype: torch.dtype) -> RangeHint:
-        consumers: list[Node] = []
-        pending = [node]
-        for source in pending:
-            for user in source.users:
-                if self._takes_scores(source, user):
-                    return RangeHint(masks=True)
-                moves = name(user) in ops.MOVES or name(user) == "getitem"
-                (pending if moves else consumers).append(user)
+        def moves(user: Node) -> bool:
+            return (name(user) in ops.MOVES or name(user) == "getitem") and user not in self._scores
+
+        reads = list(readers(node, moves))
+        if any(self._takes_scores(source, user) for source, user in reads):
+            return RangeHint(masks=True)
+        consumers = [user for _, user in reads]
         if dtype != torch.int8 or not consumers or not all(map(schema, consumers)):
             return RangeHint()
         ranges = [_FLAT_OUTSIDE.get(name(user), (-inf, inf)) for user in consumers]

@@ -1,23 +1,37 @@
 """Tidy a graph in time linear in its size, without changing what it computes."""
 
+from collections.abc import Callable
+
 from tosagen.core.graph import TosaGraph
 from tosagen.simplify.constants import ConstantPool, share_across_shapes
 from tosagen.simplify.dead_code import drop_dead_operators, drop_unused_tensors
 from tosagen.simplify.fusion import fuse_neighbours
 from tosagen.simplify.propagation import propagate_layouts
 
+Pass = Callable[[TosaGraph, ConstantPool], None]
 
-def simplify(graph: TosaGraph) -> TosaGraph:
-    """Simplify `graph` and its subgraphs in place. Ports keep their order, names and shapes."""
+PASSES: tuple[tuple[str, Pass], ...] = (
+    ("drop dead operators", lambda block, _: drop_dead_operators(block)),
+    ("propagate layouts", propagate_layouts),
+    ("drop replaced layouts", lambda block, _: drop_dead_operators(block)),
+    ("share constants", share_across_shapes),
+    ("fuse neighbours", fuse_neighbours),
+    ("drop fused operators", lambda block, _: drop_dead_operators(block)),
+    ("drop unused tensors", lambda block, _: drop_unused_tensors(block)),
+)
+"""Each leaves a whole, valid graph that computes the same."""
+
+
+def simplify(graph: TosaGraph, after_pass: Callable[[str], object] | None = None) -> TosaGraph:
+    """Simplify `graph` and its subgraphs in place. Ports keep their order, names and shapes.
+
+    `after_pass` is given the name of each pass that has run, to print or verify the graph.
+    """
     for block in graph.walk():
-        origin = block.origin
-        pool = ConstantPool()
-        drop_dead_operators(block)
-        propagate_layouts(block, pool)
-        drop_dead_operators(block)
-        share_across_shapes(block, pool)
-        fuse_neighbours(block, pool)
-        drop_dead_operators(block)
-        drop_unused_tensors(block)
+        origin, pool = block.origin, ConstantPool()
+        for name, run in PASSES:
+            run(block, pool)
+            if after_pass:
+                after_pass(name)
         block.origin = origin
     return graph

@@ -4,9 +4,8 @@ from collections.abc import Hashable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tosagen.core.graph import Shape
+from tosagen.core.graph import PORTABLE_RANK, Shape
 from tosagen.simplify.layout import (
-    MAX_RANK,
     Runs,
     in_order,
     inverse,
@@ -77,7 +76,7 @@ def frame_of(
 ) -> Frame | None:
     """Find a frame in which an operand needs no TRANSPOSE, and if possible no RESHAPE."""
     parts = _parts(runs, shape, innermost, roles)
-    if not parts or len(parts) > MAX_RANK:
+    if not parts or len(parts) > PORTABLE_RANK:
         return None
     perms = tuple(sorted(range(len(parts)), key=lambda i: (-parts[i].stride, -parts[i].size)))
     extents = tuple(Extent(p.axis, None if roles[p.axis] == ACTIVE else p.size) for p in parts)

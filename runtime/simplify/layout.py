@@ -10,15 +10,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import prod
 
-from tosagen.core.graph import Shape
+from tosagen.core.graph import PORTABLE_RANK, Shape
 
 Run = tuple[int, int]
 Runs = tuple[Run, ...]
 Step = tuple[str, tuple[int, ...]]
 """("RESHAPE", shape) or ("TRANSPOSE", perms)."""
-
-MAX_RANK = 6
-"""The highest rank that is introduced here. Every level allows it."""
 
 memoised = lru_cache(maxsize=1024)
 
@@ -67,7 +64,7 @@ def transposed(runs: Runs, shape: Shape, perms: tuple[int, ...]) -> Runs | None:
     if axes is None:
         return None
     result = _joined(run for axis in perms for run in axes[axis])
-    return result if len(result) <= MAX_RANK else None
+    return result if len(result) <= PORTABLE_RANK else None
 
 
 @memoised
@@ -83,7 +80,7 @@ def steps(stored: Shape, runs: Runs, shape: Shape) -> tuple[Step, ...]:
             before = [("RESHAPE", start)] if start != stored else []
             after = [("RESHAPE", shape)] if tuple(start[p] for p in perms) != shape else []
             plan = (*before, ("TRANSPOSE", perms), *after)
-            plans.append(((len(start) > MAX_RANK, len(plan), len(start)), plan))
+            plans.append(((len(start) > PORTABLE_RANK, len(plan), len(start)), plan))
     return min(plans, key=lambda ranked: ranked[0])[1]
 
 

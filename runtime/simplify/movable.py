@@ -7,40 +7,31 @@ from tosagen.simplify.editing import known_values
 from tosagen.simplify.frame import ACTIVE, Frame, Roles
 
 _ALONG_AXIS = {
-    "CONCAT": "input1",
-    "REVERSE": "input1",
-    **{f"REDUCE_{name}": "input" for name in ("ALL", "ANY", "MAX", "MIN", "PRODUCT", "SUM")},
+    *("CONCAT", "REVERSE"),
+    *(f"REDUCE_{name}" for name in ("ALL", "ANY", "MAX", "MIN", "PRODUCT", "SUM")),
 }
-
-_OPERANDS: dict[str, tuple[str, ...]] = (
-    {
-        op: names
-        for names, operators in {
-            ("input",): "CAST CLAMP ERF RESCALE SIGMOID TANH",
-            (
-                "input1",
-            ): """ABS BITWISE_NOT CEIL CLZ COS EXP FLOOR LOG LOGICAL_NOT NEGATE PAD RECIPROCAL
-            RSQRT SIN SLICE TABLE TILE""",
-            (
-                "input1",
-                "input2",
-            ): """ADD ARITHMETIC_RIGHT_SHIFT BITWISE_AND BITWISE_OR BITWISE_XOR EQUAL
-            GREATER GREATER_EQUAL INTDIV LOGICAL_AND LOGICAL_LEFT_SHIFT LOGICAL_OR
-            LOGICAL_RIGHT_SHIFT LOGICAL_XOR MAXIMUM MINIMUM MUL POW SUB""",
-            ("input1", "input2", "input3"): "SELECT",
-        }.items()
-        for op in operators.split()
-    }
-    | {op: (name,) for op, name in _ALONG_AXIS.items()}
-)
+_UNARY = """
+    ABS BITWISE_NOT CAST CEIL CLAMP CLZ COS ERF EXP FLOOR LOG LOGICAL_NOT NEGATE PAD RECIPROCAL
+    RESCALE RSQRT SIGMOID SIN SLICE TABLE TANH TILE
+"""
+_BINARY = """
+    ADD ARITHMETIC_RIGHT_SHIFT BITWISE_AND BITWISE_OR BITWISE_XOR EQUAL GREATER GREATER_EQUAL INTDIV
+    LOGICAL_AND LOGICAL_LEFT_SHIFT LOGICAL_OR LOGICAL_RIGHT_SHIFT LOGICAL_XOR MAXIMUM MINIMUM MUL
+    POW SUB
+"""
+_OPERAND_COUNTS = {
+    **dict.fromkeys([*_ALONG_AXIS, *_UNARY.split()], 1),
+    **dict.fromkeys(_BINARY.split(), 2),
+    "SELECT": 3,
+}
+"""How many of an operator's first inputs share the output's axes."""
 
 
 def operands_of(operator: Operator) -> list[Tensor] | None:
     """List the inputs that share the output's axes, or give None if the operator cannot move."""
-    names = _OPERANDS.get(operator.op)
-    if names is None:
+    if operator.op not in _OPERAND_COUNTS:
         return None
-    count = len(operator.inputs) if operator.op == "CONCAT" else len(names)
+    count = len(operator.inputs) if operator.op == "CONCAT" else _OPERAND_COUNTS[operator.op]
     operands = operator.inputs[:count]
     rank = operator.outputs[0].rank
     if any(t.data is None for t in operator.inputs[count:]):
@@ -69,7 +60,10 @@ def fits(operator: Operator, frame: Frame) -> bool:
 def arguments_in(frame: Frame, operator: Operator, operands: list[Tensor]) -> dict[str, Any]:
     """Restate the operator's arguments for operands that are in a frame."""
     op, arguments = operator.op, dict(operator.arguments)
-    arguments.update(zip(_OPERANDS[op], [operands] if op == "CONCAT" else operands, strict=True))
+    # Generated functions record their arguments with the inputs first, in the order of the spec.
+    arguments.update(
+        zip(operator.arguments, [operands] if op == "CONCAT" else operands, strict=False)
+    )
     if op in _ALONG_AXIS:
         arguments["axis"] = frame.position(arguments["axis"])
     elif op == "SLICE":

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.export.graph_signature import OutputKind
@@ -13,15 +13,17 @@ from torch.fx import Node
 from tosagen.aten.aliases import written_placeholders
 from tosagen.aten.analysis import is_only_overwritten
 from tosagen.aten.dtypes import TORCH_TYPES
-from tosagen.aten.operands import is_dynamic
+from tosagen.aten.operands import Argument, TensorLike, is_dynamic
 from tosagen.aten.stored import overlap, stored_tensors, user_inputs
 from tosagen.errors import TosagenError, UnsupportedError
-from tosagen.integer import dispatch as integer
-from tosagen.maths import Quantized, Value
+from tosagen.integer.fixed_point.fixed import Quantized
+from tosagen.maths import Value
 from tosagen.program.ports import Port
-from tosagen.walk.bridge import Scaling, quantize
+from tosagen.qdq.coding import Coding
+from tosagen.walk.context import reals
+from tosagen.walk.stand_ins import UNKNOWN
 from tosagen.walk.state import Variable, can_be_variable
-from tosagen.walk.walk import UNKNOWN, Walk
+from tosagen.walk.walk import Walk
 
 _logger = logging.getLogger("tosagen")
 _TO_CHANNELS_LAST, _FROM_CHANNELS_LAST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -33,7 +35,7 @@ class _State:
     """A stored tensor that the program changes."""
 
     node: Node
-    scaling: Scaling | None
+    coding: Coding | None
     variable: Variable | None
 
 
@@ -62,16 +64,16 @@ class Boundary:
         }
         changed = written_placeholders(program.graph) | returned_state.keys()
 
-        values: dict[str, Any] = dict(stored)
+        values: dict[str, Argument] = dict(stored)
         for name, example in user_inputs(program).items():
             node = placeholders[name]
-            values[name] = self._guarded(node, self._user_input, node, example)
+            values[name] = walk.attempt(node, self._user_input, node, example)
         if any(is_dynamic(node.meta.get("val")) for node in placeholders.values()):
             return
         used = {name: tensor for name, tensor in stored.items() if placeholders[name].users}
         for name, node in placeholders.items():
             if name in changed and name in stored:
-                values[name] = self._guarded(node, self._read_state, node, stored[name], used)
+                values[name] = walk.attempt(node, self._read_state, node, stored[name], used)
             elif name in changed:
                 _logger.warning(
                     "the model changes its input %s in place, which a TOSA graph cannot;"
@@ -82,34 +84,35 @@ class Boundary:
         results = walk.run(program.graph_module, [values.get(name) for name in placeholders])
 
         sources = program.graph.output_node().args[0]
-        assert isinstance(sources, list | tuple)
+        assert isinstance(sources, list | tuple) and isinstance(results, list | tuple)
         for spec, source, result in zip(signature.output_specs, sources, results, strict=True):
             if spec.kind == OutputKind.USER_OUTPUT and not isinstance(result, str | None):
                 origin = source if isinstance(source, Node) else program.graph.output_node()
                 name = f"output{len(self.outputs)}"
-                self._guarded(origin, self.add_output, result, name, self.channels_last)
+                walk.attempt(origin, self.add_output, result, name, self.channels_last)
         final = {node: walk.values[node] for node in placeholders.values()}
         final |= {placeholders[name]: results[index] for name, index in returned_state.items()}
         for node in self._unread:
-            self._guarded(node, self._hold_unread_state, node, final[node])
+            walk.attempt(node, self._hold_unread_state, node, final[node])
         for state in self._states:
-            self._guarded(state.node, self._write_state, state, final[state.node])
+            walk.attempt(state.node, self._write_state, state, final[state.node])
 
-    def add_output(self, result: Any, name: str, channels_last: bool = False) -> None:
+    def add_output(self, result: Argument, name: str, channels_last: bool = False) -> None:
         """Make a value the file's next output."""
         if result is UNKNOWN:
             return
-        m, scale, zero_point = self.walk.m, None, None
+        m, coding = self.walk.m, None
         if isinstance(result, int | float):
             result = torch.tensor(result)
+        if not isinstance(result, TensorLike) or result.dtype.is_complex:
+            raise UnsupportedError("TOSA has no complex ports; return torch.view_as_real of it")
         torch_dtype = result.dtype
         if 0 in result.shape:
             raise TosagenError(_empty("output", result.shape))
         if isinstance(result, Quantized) and m.spec.support_integer():
-            result, scale, zero_point = result.codes(m)
-        result = self.walk.dispatcher.dequantize(result)
-        if not isinstance(result, Value | torch.Tensor) or result.dtype.is_complex:
-            raise UnsupportedError("TOSA has no complex ports; return torch.view_as_real of it")
+            fixed = result.materialize(m)
+            result, coding = fixed.data, fixed.coding
+        result = self.walk.array(result)
         moved = channels_last and result.ndim == len(_TO_CHANNELS_LAST)
         value = m.value(m.permute(result, _TO_CHANNELS_LAST) if moved else result)
         graph, source = self.walk.graph, value.tensor
@@ -117,16 +120,9 @@ class Boundary:
             name += "_"
         output = graph.add_intermediate(source.shape, source.dtype, name)
         graph.outputs.append(m.builder.identity(source, output=output))
-        self.outputs.append(_port(name, value, scale, zero_point, torch_dtype, moved))
+        self.outputs.append(_port(name, value, coding, torch_dtype, moved))
 
-    def _guarded(self, node: Node, function: Any, *args: Any) -> Any:
-        self.walk.locate(node)
-        try:
-            return function(*args)
-        except TosagenError as error:
-            return self.walk.fail(node, error)
-
-    def _user_input(self, node: Node, example: Any) -> Any:
+    def _user_input(self, node: Node, example: Argument) -> Argument:
         if is_dynamic(example):
             raise TosagenError(
                 "the input has a dynamic shape, and TOSA files have static ones;"
@@ -134,24 +130,26 @@ class Boundary:
             )
         if not isinstance(example, torch.Tensor):
             return example
-        scaling = self.walk.bridge.quantization_of(node)
-        return self._add_input(node.name, example, scaling, self.channels_last)
+        coding = self.walk.coding_of(node)
+        return self._add_input(node.name, example, coding, self.channels_last)
 
     def _add_input(
-        self, name: str, example: torch.Tensor, scaling: Scaling | None, channels_last: bool
-    ) -> Any:
+        self, name: str, example: torch.Tensor, coding: Coding | None, channels_last: bool
+    ) -> Argument:
         shape = tuple(map(int, example.shape))
         if 0 in shape:
             raise TosagenError(_empty("input", shape))
         moved = channels_last and len(shape) == len(_TO_CHANNELS_LAST)
         shape = tuple(shape[dim] for dim in _TO_CHANNELS_LAST) if moved else shape
-        scale, zero_point, dtype = scaling or (None, None, example.dtype)
-        port = self.walk.declare(shape, dtype, name)
+        port = self.walk.declare(shape, (coding or example).dtype, name)
         self.walk.graph.inputs.append(port.tensor)
-        self.inputs.append(_port(port.tensor.name, port, scale, zero_point, example.dtype, moved))
-        return _scaled(self.walk.m.permute(port, _FROM_CHANNELS_LAST) if moved else port, scaling)
+        self.inputs.append(_port(port.tensor.name, port, coding, example.dtype, moved))
+        m = self.walk.m
+        return reals(m.value(m.permute(port, _FROM_CHANNELS_LAST)) if moved else port, coding)
 
-    def _read_state(self, node: Node, initial: torch.Tensor, used: dict[str, torch.Tensor]) -> Any:
+    def _read_state(
+        self, node: Node, initial: torch.Tensor, used: dict[str, torch.Tensor]
+    ) -> Argument:
         for name, other in used.items():
             if name != node.name and overlap(initial, other):
                 raise UnsupportedError(
@@ -161,58 +159,48 @@ class Boundary:
         if self.walk.session.quantized and is_only_overwritten(node):
             self._unread[node] = initial
             return initial
-        return self._hold_state(node, initial, self.walk.bridge.quantization_of(node))
+        return self._hold_state(node, initial, self.walk.coding_of(node))
 
-    def _hold_unread_state(self, node: Node, result: Any) -> None:
+    def _hold_unread_state(self, node: Node, result: Argument) -> None:
         """No Q node says how such state is stored, so it is stored as its new value is."""
-        scaling = None
+        coding = None
         if isinstance(result, Quantized) and self.walk.m.spec.support_integer():
-            codes, scale, zero_point = result.codes(self.walk.m)
-            scaling = Scaling(scale, zero_point, codes.dtype)
-        self._hold_state(node, self._unread[node], scaling)
+            coding = result.materialize(self.walk.m).coding
+        self._hold_state(node, self._unread[node], coding)
 
-    def _hold_state(self, node: Node, initial: torch.Tensor, scaling: Scaling | None) -> Any:
-        held = initial
-        if scaling:
-            limits = torch.iinfo(scaling.dtype)
-            codes = (initial / scaling.scale).round() + scaling.zero_point
-            held = codes.clamp(limits.min, limits.max).to(scaling.dtype)
+    def _hold_state(self, node: Node, initial: torch.Tensor, coding: Coding | None) -> Argument:
+        held = coding.encode(initial) if coding else initial
         if initial.numel() and can_be_variable(self.walk.m, held.dtype):
             variable = Variable(self.walk.m, node.name, held)
-            self._states.append(_State(node, scaling, variable))
-            return _scaled(variable.read(), scaling)
-        value = self._add_input(node.name, initial, scaling, False)
-        self._states.append(_State(node, scaling, None))
+            self._states.append(_State(node, coding, variable))
+            return reals(variable.read(), coding)
+        value = self._add_input(node.name, initial, coding, False)
+        self._states.append(_State(node, coding, None))
         self.initial_state.append(initial)
         return value
 
-    def _write_state(self, state: _State, result: Any) -> None:
-        if result is UNKNOWN:
+    def _write_state(self, state: _State, result: Argument) -> None:
+        if result is UNKNOWN or not isinstance(result, TensorLike):
             return
         held = state.node.meta["val"]
         if (tuple(result.shape), result.dtype) != (held.shape, held.dtype):
             # A decomposed program leaves the last copy's broadcast and cast to its caller.
             empty = self.walk.m.full(held.shape, 0, held.dtype)
             result = self.walk.m.call(torch.ops.aten.copy.default, empty, result)
-        if state.scaling:
-            result = quantize(self.walk, result, state.scaling)
-        result = self.walk.dispatcher.dequantize(result)
+        result = (
+            self.walk.quantize(result, state.coding) if state.coding else self.walk.array(result)
+        )
         if state.variable:
             state.variable.write(result)
         else:
-            value = _scaled(self.walk.m.value(result), state.scaling)
+            value = reals(self.walk.m.value(result), state.coding)
             self.add_output(value, f"{state.node.name}_next")
-
-
-def _scaled(value: Any, scaling: Scaling | None) -> Any:
-    return integer.from_codes(value, scaling.scale, scaling.zero_point) if scaling else value
 
 
 def _port(
     name: str,
     value: Value,
-    scale: float | None,
-    zero_point: int | None,
+    coding: Coding | None,
     torch_dtype: torch.dtype,
     channels_last: bool,
 ) -> Port:
@@ -221,14 +209,14 @@ def _port(
         name,
         value.shape,
         dtype,
-        scale,
-        zero_point,
+        coding.scale if coding else None,
+        coding.zero_point if coding else None,
         torch_dtype=None if torch_dtype == dtype else torch_dtype,
         channels_last=channels_last,
     )
 
 
-def _empty(role: str, shape: Any) -> str:
+def _empty(role: str, shape: Sequence[int]) -> str:
     return (
         f"the {role} is empty (shape {list(shape)}), and TOSA has no empty tensors;"
         " leave it out of the model, or export with sizes of at least 1"

@@ -1,106 +1,88 @@
-"""Between the walk's values and the `TosaArg`s that users' visitors work with."""
+"""Calling a visitor's `define_node`, and serving the calls that it makes in return."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
-from tosagen.aten.categories import CLAMPS, name_of
+from tosagen.aten.categories import CONVOLUTIONS, name_of
 from tosagen.aten.decomposition import DATA_DEPENDENT
-from tosagen.aten.operands import is_dynamic, map_tensors, meta_tensor, tensors_in
-from tosagen.aten.signatures import CONVOLUTIONS, functional_twin, signature
+from tosagen.aten.operands import (
+    Argument,
+    TensorLike,
+    is_dynamic,
+    map_tensors,
+    meta_tensor,
+    tensors_in,
+)
+from tosagen.aten.signatures import functional_twin, signature
 from tosagen.aten.stored import stored_tensors
 from tosagen.core.argument import TosaArg
-from tosagen.core.debug import target_name
-from tosagen.core.visitor import BuiltInVisitor, NodeVisitor, OperatorVisitor, is_users
+from tosagen.core.graph import Tensor
+from tosagen.core.registry import is_users
+from tosagen.core.visitor import NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError, UnsupportedError
-from tosagen.integer import dispatch as integer
-from tosagen.integer.fixed_point.constants import QuantizedConstant
-from tosagen.maths import Quantized, Value
+from tosagen.integer.fixed_point.fixed import Quantized
+from tosagen.lowerings.call import Call
+from tosagen.maths import Value
+from tosagen.qdq.coding import Coding
+from tosagen.walk.context import Context, reals
+from tosagen.walk.steps import NodeSteps
+from tosagen.walk.tosa_args import LazyArg, as_argument, describe, value_of
 from tosagen.walk.visitor_checks import check_wiring
 
-if TYPE_CHECKING:
-    from tosagen.walk.walk import Walk
+
+class _Result:
+    """What a visitor's `output` stands for.
+
+    A user's visitor writes tensors, which are declared when it first looks at them. A built-in
+    one gives a value, which may be pending or wider than any tensor that could be declared.
+    """
+
+    def __init__(self, walk: Context, call: Call) -> None:
+        self.walk, self.call = walk, call
+        self.declared: Argument = None
+        self.value: Argument = None
+        self.is_given = False
+
+    def get(self) -> Argument:
+        if self.declared is None and not self.is_given:
+            self.declared = _declare(self.walk, self.call)
+        return self.value if self.is_given else self.declared
 
 
-class Scaling(NamedTuple):
-    scale: float
-    zero_point: int
-    dtype: torch.dtype
-
-
-class Bridge:
-    def __init__(self, walk: Walk) -> None:
+class VisitorBridge:
+    def __init__(self, walk: Context) -> None:
         self.walk = walk
+        self.outputs: dict[Node, TosaArg] = {}
+        """For each node whose `define_node` is under way."""
         self._defined: dict[tuple[Node, bool], TosaArg] = {}
 
-    def quantization_of(self, node: Node) -> Scaling | None:
-        """How the Q nodes that use a node's value store it: the widest, if they differ.
+    def begin(
+        self, visitor: OperatorVisitor, node: Node, inputs: Sequence[TosaArg], output: TosaArg
+    ) -> NodeSteps:
+        call, first = self._call(node, inputs), len(self.walk.graph.operators)
+        finish = partial(self._finish, visitor, first, call, output)
+        return NodeSteps(self.walk, visitor, call, finish)
 
-        None if there are none, or if the target can give other users the floats.
-        """
-        spec = self.walk.graph.spec
-        if not (self.walk.session.quantized and spec.support_integer()):
-            return None
-        found = _users_scalings(node)
-        scalings = [scaling for scaling in found if scaling]
-        if not scalings or (len(scalings) < len(found) and spec.support_float()):
-            return None
-        return max(scalings, key=lambda scaling: scaling.scale * 256**scaling.dtype.itemsize)
-
-    def run_visitor(
-        self,
-        visitor: NodeVisitor,
-        target: OpOverload[..., Any],
-        args: list[Any],
-        expected: Any,
-        node: Node | None,
-    ) -> Any:
-        """Lower a call of a PyTorch operator with a user's visitor."""
-        if node is None or node is not self.walk.m.node:
-            node = self._scratch_node(target, args, expected)
-        return self._define_node(visitor, node, args[: len(node.args)], expected)
-
-    def run_untyped(
-        self, visitor: NodeVisitor, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        """Lower a node whose target is a plain callable, known to the registry by its name."""
-        expected = node.meta.get("val")
-        if isinstance(visitor, OperatorVisitor) and not is_users(visitor):
-            given = {**{str(index): arg for index, arg in enumerate(args)}, **kwargs}
-            name = target_name(node.target)
-            return self.walk.dispatcher.apply_untyped(visitor, name, given, expected)
-        return self._define_node(visitor, node, args, expected)
-
-    def run_built_in(
-        self, visitor: BuiltInVisitor, node: Node, inputs: Sequence[TosaArg], output: TosaArg
+    def run_lowering(
+        self, visitor: NodeVisitor, node: Node, inputs: Sequence[TosaArg], output: TosaArg
     ) -> None:
-        """`define_node` of a built-in visitor, which a user's visitor can call."""
-        walk = self.walk
-        if not isinstance(node.target, OpOverload):
-            raise TosagenError(f"{type(visitor).__name__} cannot lower {node.target}")
-        walk.locate(walk.m.node or node)
-        target = functional_twin(node.target) or node.target
-        keywords = torch.fx.node.map_arg(node.kwargs, lambda n: self._defined_value(n)._source)
-        args = signature(target).bind([argument._source for argument in inputs], keywords)
-        result = walk.dispatcher.apply(target, args, node.meta.get("val"), node, visitor)
-        outputs = output.special or [output]
-        for value, declared in zip(tensors_in([result]), outputs, strict=True):
-            if isinstance(declared._source, Quantized):
-                codes, scale, zero_point = declared._source.codes(walk.m)
-                value = quantize(walk, value, Scaling(scale, zero_point, codes.dtype))
-            tensor = walk.m.tensor(walk.dispatcher.dequantize(value))
-            walk.m.builder.identity(tensor, output=declared.operand())
+        call, first = self._call(node, inputs), len(self.walk.graph.operators)
+        if not call.signature.has_schema:
+            raise TosagenError(f"{type(visitor).__name__} cannot lower {call.signature.name}")
+        built_in = next(base for base in type(visitor).__mro__ if "function" in vars(base))
+        result = self.walk.lower(call, built_in(visitor.exported_program, visitor.tosa_spec))
+        self._finish(visitor, first, call, output, result)
 
     def define_tensor(self, node: Node, swap_nc: bool, output_index: int | None) -> TosaArg:
-        argument = self._defined_value(node)
+        argument = self.argument(node)
         if output_index is not None and argument.special is not None:
             argument = argument.special[output_index]
         elif output_index:
@@ -111,6 +93,23 @@ class Bridge:
             argument = self._defined[node, True]
         argument.operand()
         return argument
+
+    def argument(self, node: Node) -> TosaArg:
+        """The one `TosaArg` of a node. If the walk has not come to it, it is declared."""
+        if node in self.outputs:
+            return self.outputs[node]
+        walk, known = self.walk, self._defined.get((node, False))
+        if node not in walk.values:
+            stored = stored_tensors(walk.session.program).get(node.name)
+            if stored is None:
+                coding = walk.coding_of(node, past_clamps=True)
+                walk.values[node] = _declare_like(walk, node.name, node.meta["val"], coding)
+            else:
+                walk.values[node] = stored
+        if known is None or known._source is not walk.values[node]:  # It can change in place.
+            self._defined[node, False] = as_argument(walk.m, walk.values[node])
+            self._defined.pop((node, True), None)
+        return self._defined[node, False]
 
     def _swapped(self, node: Node, argument: TosaArg) -> TosaArg:
         tensor = argument.operand()
@@ -124,146 +123,132 @@ class Bridge:
             argument, shape=data.shape, channel_axis=axis, _source=None, _define=lambda: swapped
         )
 
-    def _defined_value(self, node: Node) -> TosaArg:
-        values, known = self.walk.values, self._defined.get((node, False))
-        if node not in values:
-            stored = stored_tensors(self.walk.session.program).get(node.name)
-            values[node] = self._declare(node, node.meta["val"]) if stored is None else stored
-        if known is None or known._source is not values[node]:  # It can change in place.
-            self._defined[node, False] = self._argument(values[node])
-            self._defined.pop((node, True), None)
-        return self._defined[node, False]
-
-    def _define_node(
-        self, visitor: NodeVisitor, node: Node, args: Sequence[Any], expected: Any
-    ) -> Any:
-        if is_dynamic(expected):
-            raise UnsupportedError(DATA_DEPENDENT)
+    def _call(self, node: Node, inputs: Sequence[TosaArg]) -> Call:
+        """The call that a built-in visitor is asked for, by the walk or by a user."""
         walk = self.walk
-        inputs = [
-            (
-                self._defined_value(given)
-                if isinstance(given, Node) and walk.values.get(given) is value
-                else self._argument(value)
-            )
-            for given, value in zip(node.args, args, strict=True)
-        ]
-        on_floats = any(
-            t.dtype.is_floating_point and isinstance(t, Value) for t in tensors_in(args)
+        if node in self.outputs:
+            call: Call = self.outputs[node]._source.call
+            originals = [*call.args, *[None] * len(inputs)]
+            given = [value_of(walk.m, *pair) for pair in zip(inputs, originals, strict=False)]
+            if any(new is not old for new, old in zip(given, originals, strict=False)):
+                call = call.with_args([*given, *call.args[len(given) :]])
+        else:
+            if not walk.graph.traced_later:  # The user is building the graph by hand.
+                walk.graph.origin = node
+            keywords = {
+                name: value_of(walk.m, self.argument(x) if isinstance(x, Node) else x, None)
+                for name, x in node.kwargs.items()
+            }
+            call = walk.call_of(node, [value_of(walk.m, x, None) for x in inputs], keywords)
+        if call.signature.written and isinstance(call.target, OpOverload):
+            twin = functional_twin(call.target) or call.target
+            return replace(call, target=twin, signature=signature(twin))
+        return call
+
+    def _finish(
+        self,
+        visitor: NodeVisitor,
+        first: int,
+        call: Call,
+        output: TosaArg | Tensor,
+        value: Argument,
+    ) -> None:
+        """Put what a built-in visitor computed where its caller wants it."""
+        walk, result = self.walk, getattr(output, "_source", None)
+        if isinstance(result, _Result):
+            result.value, result.is_given = value, True
+            wanted = tensors_in([result.declared])
+            if not walk.graph.spec.support_float():  # Floats were declared for want of a coding.
+                wanted = [each for each in wanted if not _is_float_value(each)]
+        else:
+            wanted = tensors_in([value_of(walk.m, output, None)])
+            coding = _result_coding(walk, call) if isinstance(value, Quantized) else None
+            wanted = [reals(x, coding) if isinstance(x, Value) else x for x in wanted]
+        for computed, declared in zip(tensors_in([value]), wanted, strict=False):
+            if isinstance(declared, Quantized):
+                fixed = declared.materialize(walk.m)
+                computed, declared = walk.quantize(computed, fixed.coding), fixed.data
+            source, target = (walk.m.tensor(walk.array(x)) for x in (computed, declared))
+            walk.m.builder.identity(source, output=target)
+        visitor._tell_hook(walk.graph, first)
+
+
+def run_visitor(walk: Context, visitor: NodeVisitor, call: Call) -> Argument:
+    """Lower a call with a visitor's `define_node`."""
+    bridge, graph, users = walk.graph.bridge, walk.graph, is_users(visitor)
+    assert isinstance(bridge, VisitorBridge)
+    if is_dynamic(call.expected):
+        raise UnsupportedError(DATA_DEPENDENT)
+    # A user's visitor can ask for the values of the node's neighbours, which a decomposition hides.
+    node = call.node if call.node and (call.is_whole_node or not users) else _lone_node(walk, call)
+    inputs = [
+        (
+            bridge.argument(given)
+            if users and isinstance(given, Node) and walk.values.get(given) is value
+            else as_argument(walk.m, value)
         )
-        if expected is None and "val" not in node.meta:
-            raise TosagenError('the node needs an example of its result, as meta["val"]')
-        first_tensor, first_operator = len(walk.graph.tensors), len(walk.graph.operators)
-        result = walk.values[node] = self._declare(node, expected, quantizable=not on_floats)
-        output = self._defined_value(node)
-        visitor.define_node(node, walk.graph, inputs, output)
-        walk.locate(walk.m.node)
-        outputs = [declared.operand() for declared in output.special or [output]]
-        added = islice(
-            reversed(walk.graph.tensors.values()), len(walk.graph.tensors) - first_tensor
-        )
-        check_wiring(visitor, walk.graph.operators[first_operator:], added, outputs)
-        return result
-
-    def _declare(self, node: Node, expected: Any, quantizable: bool = True) -> Any:
-        walk = self.walk
-        if quantizable and (scaling := self._result_scaling(node)):
-            codes = walk.declare(expected.shape, scaling.dtype, node.name)
-            return integer.from_codes(codes, scaling.scale, scaling.zero_point)
-        return map_tensors(lambda t: walk.declare(t.shape, t.dtype, node.name), expected)
-
-    def _result_scaling(self, node: Node) -> Scaling | None:
-        """As `quantization_of`, and through a clamp, which quantisers leave before the Q node."""
-        whole = self.walk.m.node
-        if whole and _base_name(node) == "convolution" and _base_name(whole) in CONVOLUTIONS:
-            node = whole
-        while len(node.users) == 1 and _is_fixed_clamp(user := next(iter(node.users))):
-            node = user
-        return self.quantization_of(node)
-
-    def _stored_argument(self, source: QuantizedConstant) -> TosaArg | None:
-        """A quantised constant with its own codes. None if scales vary along several axes."""
-        m, parameters = self.walk.m, torch.broadcast_tensors(source.scale, source.zero_point)
-        sizes = enumerate(parameters[0].shape, len(source.shape) - parameters[0].ndim)
-        axes = [axis for axis, size in sizes if size > 1]
-        if len(axes) > 1:
-            return None
-        scales, zero_points = (
-            parameters[0].flatten().tolist(),
-            parameters[1].flatten().long().tolist(),
-        )
-        return TosaArg(
-            m.stored_shape(source.shape),
-            m.storage(source.data.dtype),
-            tuple(scales) if axes else scales[0],
-            tuple(zero_points) if axes else zero_points[0],
-            channel_axis=axes[0] if axes else None,
-            _source=source,
-            _define=cache(lambda: m.tensor(source.data)),
-        )
-
-    def _argument(self, source: Any) -> TosaArg:
-        m = self.walk.m
-        if isinstance(source, int | float):
-            return TosaArg(number=source, _source=source)
-        if not tensors_in([source]):
-            special = list(source) if isinstance(source, list | tuple) else source
-            return TosaArg(special=special, _source=source)
-        if isinstance(source, list | tuple):
-            return TosaArg(special=[self._argument(item) for item in source], _source=source)
-        if isinstance(source, QuantizedConstant) and (stored := self._stored_argument(source)):
-            return stored
-        quantized = isinstance(source, Quantized)
-        value, scale, zero_point = source.codes(m) if quantized else (source, None, None)
-        dtype = value.tensor.dtype if isinstance(value, Value) else m.storage(value.dtype)
-        define = cache(lambda: m.tensor(value))
-        shape = m.stored_shape(value.shape)
-        return TosaArg(shape, dtype, scale, zero_point, _source=source, _define=define)
-
-    def _scratch_node(self, target: OpOverload[..., Any], args: list[Any], expected: Any) -> Node:
-        """An FX node for a call that a lowering or a decomposition makes."""
-        graph = Graph()
-
-        def placeholder(value: Any) -> Node:
-            node = graph.placeholder("operand")
-            node.meta["val"] = meta_tensor(value)
-            self.walk.values[node] = value
-            return node
-
-        positional, keywords = signature(target).split(map_tensors(placeholder, args))
-        node = graph.call_function(target, tuple(positional), keywords)
-        node.meta = {**self.walk.m.node.meta, "val": expected}
-        return node
+        for given, value in zip(node.args, call.args, strict=False)
+    ]
+    result, first_tensor, first = _Result(walk, call), len(graph.tensors), len(graph.operators)
+    output = bridge.outputs[node] = LazyArg.of(result, lambda: describe(walk.m, result.get()))
+    try:
+        visitor.define_node(node, graph, inputs, output)
+    except ValueError as error:
+        if not users or isinstance(error, TosagenError) or _arose_in_the_walk(error):
+            raise
+        raise TosagenError(str(error)) from error  # That is how a user's visitor refuses a node.
+    finally:
+        del bridge.outputs[node]
+    if users:
+        outputs = [] if result.is_given else [each.operand() for each in output.special or [output]]
+        added = islice(reversed(graph.tensors.values()), len(graph.tensors) - first_tensor)
+        check_wiring(visitor, graph.operators[first:], added, outputs)
+    return result.get()
 
 
-def quantize(walk: Walk, value: Any, scaling: Scaling) -> Any:
-    """The integer codes of a value."""
-    limits = torch.iinfo(scaling.dtype)
-    target = torch.ops.quantized_decomposed.quantize_per_tensor.default
-    arguments = (scaling.scale, scaling.zero_point, limits.min, limits.max, scaling.dtype)
-    return walk.m.call(target, value, *arguments)
+def _arose_in_the_walk(error: Exception) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+    return any(frame.f_globals.get("__package__") == __package__ for frame in frames)
 
 
-def _base_name(node: Node) -> str | None:
-    return signature(node.target).base_name if isinstance(node.target, OpOverload) else None
+def _is_float_value(tensor: TensorLike) -> bool:
+    return isinstance(tensor, Value) and tensor.dtype.is_floating_point
 
 
-def _is_fixed_clamp(node: Node) -> bool:
-    return name_of(node.target) in CLAMPS and len(node.all_input_nodes) == 1
+def _result_coding(walk: Context, call: Call) -> Coding | None:
+    """Quantisers leave a clamp between a layer and its Q node, so this looks past clamps."""
+    is_layer = call.name == "convolution" and name_of(call.origin.target) in CONVOLUTIONS
+    if not (call.is_whole_node or is_layer) or any(map(_is_float_value, call.tensors)):
+        return None
+    return walk.coding_of(call.origin, past_clamps=True)
 
 
-def _users_scalings(node: Node) -> list[Scaling | None]:
-    found: list[Scaling | None] = []
-    for user in node.users:
-        own = signature(user.target) if isinstance(user.target, OpOverload) else None
-        if own and own.name == "quantized_decomposed.quantize_per_tensor.default":
-            _, scale, zero_point, _, _, dtype = own.bind(user.args, user.kwargs)
-            unsigned = dtype == torch.uint8
-            found.append(
-                Scaling(scale, zero_point - 128 * unsigned, torch.int8 if unsigned else dtype)
-            )
-        elif own and own.aliases and not own.written and own.base_name != "to":
-            found += _users_scalings(user)
-        elif user.users or user.op == "output":
-            found.append(None)
-    return found
+def _declare(walk: Context, call: Call) -> Argument:
+    if call.expected is None and "val" not in call.origin.meta:
+        raise TosagenError('the node needs an example of its result, as meta["val"]')
+    return _declare_like(walk, call.origin.name, call.expected, _result_coding(walk, call))
+
+
+def _declare_like(walk: Context, name: str, example: Argument, coding: Coding | None) -> Argument:
+    def declare(tensor: TensorLike) -> Argument:
+        if coding and tensor.dtype.is_floating_point:
+            return reals(walk.declare(tensor.shape, coding.dtype, name), coding)
+        return walk.declare(tensor.shape, tensor.dtype, name)
+
+    return map_tensors(declare, example)
+
+
+def _lone_node(walk: Context, call: Call) -> Node:
+    """An FX node for a call that a lowering or a decomposition makes."""
+    graph = Graph()
+
+    def placeholder(value: TensorLike) -> Argument:
+        node = graph.placeholder("operand")
+        node.meta["val"] = meta_tensor(value)
+        walk.values[node] = value
+        return node  # type: ignore[return-value]
+
+    positional, keywords = call.signature.split(map_tensors(placeholder, call.args))
+    node = graph.call_function(call.target, tuple(positional), keywords)
+    node.meta = {**call.origin.meta, "val": call.expected}
+    return node

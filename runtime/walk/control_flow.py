@@ -2,79 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from itertools import chain, repeat
 
 import torch
 from torch.fx import GraphModule
 
 from tosagen.aten.decomposition import DATA_DEPENDENT
-from tosagen.aten.operands import is_dynamic, tensors_in
+from tosagen.aten.operands import Argument, is_dynamic, tensors_in
 from tosagen.core.graph import TosaGraph
 from tosagen.errors import UnsupportedError
-from tosagen.integer import dispatch as integer
-from tosagen.maths import Quantized, Value
-from tosagen.walk.bridge import Scaling, quantize
-
-if TYPE_CHECKING:
-    from tosagen.walk.walk import Walk
+from tosagen.integer.fixed_point.fixed import Quantized
+from tosagen.lowerings.call import Call
+from tosagen.maths import Value
+from tosagen.qdq.coding import Coding
+from tosagen.walk.context import Context, reals
 
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast", "hints_wrapper", "wrap")
 
 
-def lower_higher_order(walk: Walk, name: str, args: Sequence[Any], expected: Any) -> Any:
+def lower_higher_order(walk: Context, name: str, call: Call) -> Argument:
+    args = call.args[: call.signature.positional]
+    modules = [argument for argument in args if isinstance(argument, GraphModule)]
     if name in _WRAPPERS:
-        start = next(i for i, argument in enumerate(args) if isinstance(argument, GraphModule))
-        operands = args[start + 1] if name == "hints_wrapper" else args[start + 1 :]
-        return walk.run(args[start], operands)
+        start = next(at for at, argument in enumerate(args) if argument is modules[0]) + 1
+        return walk.run(
+            modules[0], _items(args[start]) if name == "hints_wrapper" else args[start:]
+        )
     if name not in ("cond", "while_loop"):
         raise UnsupportedError(f"{name} has no lowering; use torch.cond, while_loop or a for loop")
-    if len(tensors_in([expected])) != len(expected):
+    if len(tensors_in([call.expected])) != len(_items(call.expected)):
         raise UnsupportedError(f"{name} can give only tensors; use torch.tensor for its numbers")
-    if is_dynamic(expected):
+    if is_dynamic(call.expected):
         raise UnsupportedError(DATA_DEPENDENT)
-    return _cond(walk, expected, *args) if name == "cond" else _while_loop(walk, *args)
+    if name == "cond":
+        return _cond(walk, call, modules[0], modules[1], _items(args[3]))
+    return _while_loop(walk, modules[0], modules[1], _items(args[2]), _items(args[3]))
+
+
+def _items(argument: Argument) -> Sequence[Argument]:
+    return argument if isinstance(argument, list | tuple) else [argument]
 
 
 def _cond(
-    walk: Walk,
-    expected: Any,
-    predicate: Any,
+    walk: Context,
+    call: Call,
     then_module: GraphModule,
     else_module: GraphModule,
-    operands: Sequence[Any],
-) -> Any:
+    operands: Sequence[Argument],
+) -> Argument:
+    predicate, examples = call.args[0], tensors_in([call.expected])
     if not isinstance(predicate, Value):
         return walk.run(then_module if predicate else else_module, operands)
     passed = _run_time(walk, operands)
     # A result that is quantised next leaves both branches in that coding.
-    picks = {user.args[1]: walk.bridge.quantization_of(user) for user in walk.m.node.users}
-    scalings = [picks.get(index) for index in range(len(expected))]
+    picks = {user.args[1]: walk.coding_of(user) for user in call.origin.users}
+    codings = [picks.get(index) for index in range(len(examples))]
     outputs = [
-        walk.declare(example.shape, (scaling or example).dtype)
-        for example, scaling in zip(expected, scalings, strict=True)
+        walk.declare(example.shape, (coding or example).dtype)
+        for example, coding in zip(examples, codings, strict=True)
     ]
     walk.m.builder.cond_if(
         walk.m.tensor(walk.m.cast(predicate, torch.bool)),
         [value.tensor for value in passed],
-        then_graph=subgraph(walk, "then", then_module, operands, scalings=scalings),
-        else_graph=subgraph(walk, "else", else_module, operands, scalings=scalings),
+        then_graph=subgraph(walk, "then", then_module, operands, codings),
+        else_graph=subgraph(walk, "else", else_module, operands, codings),
         output_list=[output.tensor for output in outputs],
     )
-    return [
-        integer.from_codes(output, scaling.scale, scaling.zero_point) if scaling else output
-        for output, scaling in zip(outputs, scalings, strict=True)
-    ]
+    return list(map(reals, outputs, codings))
 
 
 def _while_loop(
-    walk: Walk,
+    walk: Context,
     condition: GraphModule,
     body: GraphModule,
-    carried: Sequence[Any],
-    captured: Sequence[Any],
-) -> Any:
-    changing = [walk.m.value(value) for value in walk.dispatcher.dequantize(carried)]
+    carried: Sequence[Argument],
+    captured: Sequence[Argument],
+) -> Argument:
+    changing = [walk.m.value(walk.array(value)) for value in carried]
     operands = [*changing, *captured]
     passed = _run_time(walk, operands)
     outputs = [walk.declare(value.shape, value.dtype) for value in passed]
@@ -82,51 +87,50 @@ def _while_loop(
         [value.tensor for value in passed],
         cond_graph=subgraph(walk, "condition", condition, operands),
         # TOSA's loop carries the captured values too.
-        body_graph=subgraph(walk, "body", body, operands, lambda own: own[len(changing) :]),
+        body_graph=subgraph(walk, "body", body, operands, passes_on=slice(len(changing), None)),
         output_list=[output.tensor for output in outputs],
     )
     return outputs[: len(changing)]
 
 
 def subgraph(
-    walk: Walk,
+    walk: Context,
     name: str,
     module: GraphModule,
-    operands: Sequence[Any],
-    also_returns: Callable[[list[Value]], list[Value]] = lambda inputs: [],
-    scalings: Sequence[Scaling | None] = (),
+    operands: Sequence[Argument],
+    codings: Sequence[Coding | None] = (),
+    passes_on: slice = slice(0),
 ) -> TosaGraph:
-    """Lower `module` to a graph whose inputs are the run-time operands. Constants are inlined."""
-    inner = type(walk)(walk.session, walk.graph.add_subgraph(name))
-    inner.locate(walk.m.node)
-    inputs: list[Value] = []
+    """Lower `module` to a graph whose inputs are the run-time operands. Constants are inlined.
 
-    def receive(operand: Any) -> Any:
-        if isinstance(operand, Quantized):
-            codes, scale, zero_point = operand.codes(walk.m)
-            return integer.from_codes(receive(codes), scale, zero_point)
-        if not isinstance(operand, Value):
+    The graph gives its results in `codings`, and then the inputs that it `passes_on`.
+    """
+    inner, inputs = walk.nested(name), list[Value]()
+
+    def receive(operand: Argument) -> Argument:
+        fixed = operand.materialize(walk.m) if isinstance(operand, Quantized) else None
+        value = fixed.data if fixed else operand
+        if not isinstance(value, Value):
             return operand
-        inputs.append(inner.declare(operand.shape, operand.dtype))
-        return inputs[-1]
+        inputs.append(inner.declare(value.shape, value.dtype))
+        return reals(inputs[-1], fixed.coding if fixed else None)
 
     known = len(walk.session.problems)
-    results = inner.run(module, [receive(operand) for operand in operands])
+    results = _items(inner.run(module, [receive(operand) for operand in operands]))
     inner.graph.inputs += [value.tensor for value in inputs]
-    failed = len(walk.session.problems) > known
-    if failed:
-        returned = module.graph.output_node().all_input_nodes
-        results = [inner.declare(n.meta["val"].shape, n.meta["val"].dtype) for n in returned]
-    if any(scalings):
-        results = [
-            quantize(inner, result, scaling) if scaling else result
-            for result, scaling in zip(results, scalings, strict=True)
-        ]
-    for result in [*tensors_in([inner.dispatcher.dequantize(results)]), *also_returns(inputs)]:
-        inner.graph.outputs.append(inner.m.builder.identity(inner.m.tensor(result)))
+    wanted = chain(codings, repeat(None))
+    if len(walk.session.problems) > known:
+        examples = (node.meta["val"] for node in module.graph.output_node().all_input_nodes)
+        pairs = zip(examples, wanted, strict=False)
+        results = [inner.declare(x.shape, (coding or x).dtype) for x, coding in pairs]
+    else:
+        pairs = zip(results, wanted, strict=False)
+        results = [inner.quantize(x, coding) if coding else x for x, coding in pairs]
+    for result in [*tensors_in(results), *inputs[passes_on]]:
+        inner.graph.outputs.append(inner.m.builder.identity(inner.m.tensor(inner.array(result))))
     return inner.graph
 
 
-def _run_time(walk: Walk, operands: Sequence[Any]) -> list[Value]:
-    values = (o.codes(walk.m)[0] if isinstance(o, Quantized) else o for o in operands)
+def _run_time(walk: Context, operands: Sequence[Argument]) -> list[Value]:
+    values = (x.materialize(walk.m).data if isinstance(x, Quantized) else x for x in operands)
     return [value for value in values if isinstance(value, Value)]

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
-from torch._ops import OpOverload
 
-from tosagen.aten.operands import map_tensors, tensors_in
+from tosagen.aten.operands import Argument, map_tensors
 from tosagen.aten.signatures import Signature
 from tosagen.errors import TosagenError
+from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths.value import collapse
 
 # Operators that fill a tensor with one number, or with the named argument.
@@ -27,24 +24,32 @@ _GROWTH = 16
 _LARGE = 2**16
 
 
-def filled(schema: Signature, args: Sequence[Any], expected: Any) -> torch.Tensor | None:
-    """The constant that a factory such as `ones_like` makes, unexpanded; else None."""
-    fill = _FILLERS[schema.base_name]
-    number = args[schema.names.index(fill)] if isinstance(fill, str) else fill
-    if not isinstance(number, int | float | complex):
-        return None
-    return torch.full((), number, dtype=expected.dtype).expand(tuple(expected.shape))
+def filled(call: Call) -> Outcome:
+    """The constant that a factory such as `ones_like` makes, unexpanded."""
+    fill = _FILLERS[call.signature.base_name]
+    number = call.named(fill) if isinstance(fill, str) else fill
+    if not isinstance(number, int | float | complex) or call.expected is None:
+        return DECLINED
+    return torch.full((), number, dtype=call.result.dtype).expand(tuple(call.result.shape))
+
+
+def reads_strides(call: Call) -> bool:
+    """Whether the operator sees memory layout, and its constant's is not the traced one."""
+    if not call.signature.base_name.startswith("as_strided") or call.node is None:
+        return False
+    return bool(call.named("self").stride() != call.node.all_input_nodes[0].meta["val"].stride())
 
 
 def is_filler(schema: Signature) -> bool:
     return schema.base_name in _FILLERS and schema.namespace == "aten"
 
 
-def broadcasts_widely(schema: Signature, args: Sequence[Any], expected: Any) -> bool:
+def broadcasts_widely(call: Call) -> bool:
     """Whether folding would turn small float constants into a large one."""
+    schema, expected = call.signature, call.expected
     if not isinstance(expected, torch.Tensor) or expected.numel() <= _LARGE:
         return False
-    constants = [collapse(constant) for constant in tensors_in(args)]
+    constants = [collapse(x) for x in call.tensors if isinstance(x, torch.Tensor)]
     if schema.pointwise or schema.base_name in _KEEP_BROADCAST:
         size = torch.broadcast_tensors(*constants)[0].numel() if schema.pointwise else 0
     elif schema.base_name in ("repeat", "tile", "repeat_interleave", "reshape", "flatten", "cat"):
@@ -55,23 +60,22 @@ def broadcasts_widely(schema: Signature, args: Sequence[Any], expected: Any) -> 
     return expected.dtype.is_floating_point and size > max(_LARGE, _GROWTH * stored)
 
 
-def fold(
-    target: OpOverload[..., Any], schema: Signature, args: Sequence[Any], expected: Any
-) -> Any:
+def fold(call: Call) -> Argument:
     """Run an operator on constants. An expanded constant stays unexpanded where it can."""
-    args = [torch.device("cpu") if isinstance(a, torch.device) else a for a in args]
-    elementwise = (schema.pointwise or schema.base_name in _KEEP_BROADCAST) and len(
-        tensors_in(args)
-    ) > 0
-    keeps_broadcast = elementwise and isinstance(expected, torch.Tensor)
+    schema = call.signature
+    args: list[Argument] = [
+        torch.device("cpu") if isinstance(a, torch.device) else a for a in call.args
+    ]
+    elementwise = (schema.pointwise or schema.base_name in _KEEP_BROADCAST) and bool(call.tensors)
+    keeps_broadcast = elementwise and isinstance(call.expected, torch.Tensor)
     if keeps_broadcast and schema.base_name != "masked_fill":
-        args = map_tensors(collapse, args)
+        args = map_tensors(lambda x: collapse(x) if isinstance(x, torch.Tensor) else x, args)
     try:
         if schema.name in ("aten.view.default", "aten._unsafe_view.default"):
-            return args[0].reshape(args[1])  # The constant's strides may not be the traced ones.
-        positional, keywords = schema.split(args)
-        result = target(*positional, **keywords)
-    except (RuntimeError, IndexError) as error:
+            # The constant's strides may not be the traced ones.
+            return torch.reshape(call.named("self"), call.named("size"))
+        result = call.evaluate(args)
+    except (IndexError, RuntimeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise TosagenError(f"PyTorch cannot compute it from its constants: {reason}") from error
-    return result.expand(tuple(expected.shape)) if keeps_broadcast else result
+    return result.expand(tuple(call.result.shape)) if keeps_broadcast else result

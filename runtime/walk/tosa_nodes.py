@@ -3,62 +3,82 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.fx import GraphModule
 
 from tosagen.aten.dtypes import to_numpy
-from tosagen.aten.operands import tensors_in
+from tosagen.aten.operands import Argument, TensorLike, tensors_in
 from tosagen.core.definition import OperatorDefinition
-from tosagen.core.parameters import Parameter
-from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.core.graph import Tensor
+from tosagen.core.parameters import Output, Parameter
+from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
+from tosagen.lowerings.call import Call
 from tosagen.maths import Maths, Value
+from tosagen.qdq.coding import Coding
+from tosagen.walk.context import Context
 from tosagen.walk.control_flow import subgraph
-
-if TYPE_CHECKING:
-    from tosagen.walk.walk import Walk
 
 RESULT_HINTS = ("out_dtype", "like")
 """Arguments that only tell PyTorch what the results look like."""
 
 
-def lower_tosa_node(
-    walk: Walk, definition: OperatorDefinition, given: Mapping[str, Any], expected: Any
-) -> Any:
+class TosaNode:
     """Arguments are matched by name, and by their place in the spec if the name is not its."""
-    m, named = walk.m, _by_name(definition, given)
-    arguments = {}
-    for name, value in named.items():
-        if isinstance(value, GraphModule):
-            arguments[name] = subgraph(walk, name, value, _as_values(m, named["input_list"]))
-        elif name in definition.implied:
-            arguments[name] = _dtype(m, value) if definition.implied[name].type_of else value
-        else:
-            arguments[name] = _convert(m, definition.parameter(name), value)
-    arguments = definition.bind([], arguments)
-    if expected is None and definition.outputs:  # The node was built by hand.
-        inferred = [m.wrap(tensor) for tensor in definition.emit(walk.graph, arguments)]
-        return inferred[0] if len(inferred) == 1 else inferred
-    examples = tensors_in([expected]) if definition.outputs else []
-    try:
-        declared = [walk.declare(example.shape, example.dtype).tensor for example in examples]
-        shapes = any(output.kind == "shape" for output in definition.outputs)
-        tensors = definition.emit(walk.graph, arguments, None if shapes else declared or None)
-    except UnsupportedError:
-        if all(example.dtype != torch.int64 for example in examples):
-            raise
-        # PyTorch has no int48, so int64 stands for that too.
-        tensors = definition.emit(walk.graph, arguments, [DType.INT48] * len(examples))
-    values = [Value(t, e.dtype, tuple(e.shape)) for t, e in zip(tensors, examples, strict=True)]
-    return values if isinstance(expected, list | tuple) else next(iter(values), None)
+
+    def __init__(
+        self, walk: Context, definition: OperatorDefinition, call: Call, coding: Coding | None
+    ) -> None:
+        self._walk, self._definition, self._coding = walk, definition, coding
+        self._examples = tensors_in([call.expected])
+        named = _by_name(definition, dict(zip(call.signature.names, call.args, strict=True)))
+        arguments: dict[str, object] = {}
+        for name, value in named.items():
+            if isinstance(value, GraphModule):
+                arguments[name] = subgraph(walk, name, value, _values(walk, named["input_list"]))
+            elif name in definition.implied:
+                arguments[name] = (
+                    _dtype(walk.m, value) if definition.implied[name].type_of else value
+                )
+            else:
+                arguments[name] = _convert(walk, definition.parameter(name), value)
+        self._arguments = definition.bind([], arguments)
+        defaults = {
+            p.keyword or p.name: p.default for p in definition.inputs + definition.attributes
+        }
+        self.keywords = defaults | definition.keywords(walk.graph.spec, self._arguments)
+
+    def outputs(self) -> list[Output]:
+        parameters = self._definition.outputs
+        if any(parameter.is_list for parameter in parameters):
+            return [self._output(parameters[0], example) for example in self._examples]
+        if not self._examples or not parameters:  # A node that was built by hand may have none.
+            return [None] * len(parameters)
+        if len(self._examples) != len(parameters):
+            name, count = self._definition.name, len(self._examples)
+            raise TosagenError(f"{name} has {len(parameters)} results, and the node has {count}")
+        return list(map(self._output, parameters, self._examples))
+
+    def _output(self, parameter: Parameter, example: TensorLike) -> Output:
+        if parameter.kind == "shape":
+            return None
+        dtype = self._coding.dtype if self._coding else example.dtype
+        if dtype == torch.int64 and not parameter.is_list:  # It stands for int48 too.
+            types = {n: x.dtype for n, x in self._arguments.items() if isinstance(x, Tensor)}
+            usual, wide = (
+                self._walk.m.supports(self._definition.name, **types, **{parameter.neutral: each})
+                for each in (self._walk.m.storage(dtype), DType.INT48)
+            )
+            if wide and not usual:
+                return DType.INT48
+        return self._walk.declare(example.shape, dtype).tensor
 
 
-def _by_name(definition: OperatorDefinition, given: Mapping[str, Any]) -> dict[str, Any]:
+def _by_name(definition: OperatorDefinition, given: Mapping[str, Argument]) -> dict[str, Argument]:
     taken = [p for p in definition.parameters if p.category != "output"]
     known = {*definition.implied, *(p.name for p in taken), *(p.neutral for p in taken)}
-    named = {}
+    named: dict[str, Argument] = {}
     for place, (name, value) in enumerate(given.items()):
         if value is None or name in RESULT_HINTS:
             continue
@@ -68,31 +88,32 @@ def _by_name(definition: OperatorDefinition, given: Mapping[str, Any]) -> dict[s
     return named
 
 
-def _as_values(m: Maths, operands: Any) -> list[Value]:
-    return [m.value(operand) for operand in operands]
+def _values(walk: Context, operands: Argument) -> list[Value]:
+    return [walk.m.value(walk.array(operand)) for operand in tensors_in([operands])]
 
 
-def _convert(m: Maths, parameter: Parameter, value: Any) -> Any:
-    if parameter.kind == "tensor" and not isinstance(value, str):
-        return m.tensor(value)
+def _convert(walk: Context, parameter: Parameter, value: Argument) -> object:
+    if parameter.kind == "tensor" and isinstance(value, Value | torch.Tensor | int | float):
+        return walk.m.tensor(value)
     if parameter.kind == "tensors":
-        return [item.tensor for item in _as_values(m, value)]
-    if parameter.kind == "shapes":
-        return [_plain(item) for item in value]
+        return [item.tensor for item in _values(walk, value)]
     if parameter.kind == "dtype":
-        return _dtype(m, value)
-    if isinstance(value, list | tuple) and all(isinstance(row, list | tuple) for row in value):
-        return [item for row in value for item in row]  # 0.80 gives PAD's padding in pairs.
-    return _plain(value)
+        return _dtype(walk.m, value)
+    if not isinstance(value, list | tuple):
+        return _plain(value)
+    if parameter.kind == "shapes":
+        return list(map(_plain, value))
+    # 0.80 gives PAD's padding in pairs.
+    return [item for row in value for item in (row if isinstance(row, list | tuple) else [row])]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Argument) -> object:
     if isinstance(value, torch.Tensor):
         return to_numpy(value)
     return value.tensor if isinstance(value, Value) else value
 
 
-def _dtype(m: Maths, value: Any) -> Any:
+def _dtype(m: Maths, value: Argument) -> object:
     if isinstance(value, torch.dtype):
         return m.storage(value)
-    return DType.__members__.get(value, value)
+    return DType.__members__.get(value, value) if isinstance(value, str) else value

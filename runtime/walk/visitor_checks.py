@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from torch.fx import Graph
 
 from tosagen.core.debug import target_name
 from tosagen.core.graph import Operator, Tensor
-from tosagen.core.visitor import NodeVisitor, is_users
+from tosagen.core.registry import is_users
+from tosagen.core.visitor import NodeVisitor
 from tosagen.errors import TosagenError
 
 _logger = logging.getLogger("tosagen")
@@ -33,7 +33,7 @@ def check_wiring(
     visitor: NodeVisitor,
     operators: Sequence[Operator],
     declared: Iterable[Tensor],
-    outputs: Iterable[Any],
+    outputs: Iterable[object],
 ) -> None:
     """A visitor writes only what was `declared` for it, once, before reading it."""
     who, unwritten = type(visitor).__name__, set(declared)
@@ -47,6 +47,6 @@ def check_wiring(
             if tensor not in unwritten:
                 raise TosagenError(f"{who} wrote {tensor.name!r}, which already has a value")
             unwritten.remove(tensor)
-    for tensor in outputs:
-        if tensor in unwritten and tensor.data is None:
-            raise TosagenError(f"{who} did not write {tensor.name!r}")
+    for output in outputs:
+        if isinstance(output, Tensor) and output in unwritten and output.data is None:
+            raise TosagenError(f"{who} did not write {output.name!r}")

@@ -8,7 +8,7 @@ from tosagen import DType, TosaGraph, TosaSpecification
 from tosagen.core.dtypes import NUMPY_TYPES
 from tosagen.generated.builder import Builder
 from tosagen.reference.model import ReferenceModel
-from tosagen.simplify import simplify
+from tosagen.simplify import PASSES, simplify
 from tosagen.wire.write import write
 
 NHWC, NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -37,6 +37,22 @@ def counts(graph):
     return Counter(operator.op for block in graph.walk() for operator in block.operators)
 
 
+def verify(graph, after):
+    """Each tensor is written once, before it is read, and each operator passes its checks."""
+    for block in graph.walk():
+        written, scratch = set(block.inputs), TosaGraph(block.spec)
+        scratch.variables = dict(graph.variables)
+        for operator in block.operators:
+            unwritten = [t.name for t in operator.inputs if t.data is None and t not in written]
+            assert not unwritten, f"after {after!r}, {operator.op} reads {unwritten}:\n{graph}"
+            assert written.isdisjoint(operator.outputs), f"after {after!r}:\n{graph}"
+            assert all(t.producer is operator for t in operator.outputs), f"after {after!r}"
+            written.update(operator.outputs)
+            outputs = [scratch.add_intermediate(t.shape, t.dtype) for t in operator.outputs]
+            scratch.emit(operator.op, operator.arguments, outputs)
+        assert all(t in written or t.data is not None for t in block.outputs), f"after {after!r}"
+
+
 def simplified(graph, *outputs):
     """Simplify, compare every output bit for bit, and count the operators that are left."""
     graph.outputs += outputs
@@ -44,7 +60,9 @@ def simplified(graph, *outputs):
     inputs = [values(rng, tensor.shape, tensor.dtype) for tensor in graph.inputs]
     ports = [(t.name, t.shape, t.dtype) for t in graph.inputs + graph.outputs]
     before = ReferenceModel(write(graph)).run(inputs)
-    assert simplify(graph) is graph
+    passes = []
+    assert simplify(graph, lambda name: passes.append(verify(graph, name))) is graph
+    assert len(passes) == len(PASSES) * len(list(graph.walk()))
     after = ReferenceModel(write(graph)).run(inputs)
     assert [(t.name, t.shape, t.dtype) for t in graph.inputs + graph.outputs] == ports
     for (name, *_), got, expected in zip(ports[len(inputs) :], after, before, strict=True):

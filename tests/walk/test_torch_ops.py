@@ -102,8 +102,7 @@ def test_every_generated_visitor_is_reached_from_a_node(spec, monkeypatch):
         reached.append(definition.name)
         raise tosagen.TosagenError("reached")
 
-    monkeypatch.setattr(type(definitions["ADD"]), "bind", lambda *args: {})
-    monkeypatch.setattr(type(definitions["ADD"]), "emit", note)
+    monkeypatch.setattr(type(definitions["ADD"]), "bind", note)
     (node,) = (node for node in exported.graph.nodes if node.op == "call_function")
     for name in definitions:
         node.target, node.args = getattr(tosa, name).default, ()

@@ -11,7 +11,7 @@ import torch
 
 from tosagen.generated.enums import DType
 from tosagen.integer.fixed_point.constants import constant, extremes, materialize, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, power_above
+from tosagen.integer.fixed_point.fixed import Fixed, Real, power_above
 from tosagen.maths import Array, Maths, Value
 from tosagen.maths.reductions import Dims, axes
 from tosagen.maths.value import broadcast_shape, collapse
@@ -24,7 +24,7 @@ _MOST_REDUCED = 4
 _INT32_MAX = 2**31 - 1
 
 
-def align(m: Maths, a: Any, b: Any, scale: float | None = None) -> tuple[Fixed, Fixed, bool]:
+def align(m: Maths, a: Real, b: Real, scale: float | None = None) -> tuple[Fixed, Fixed, bool]:
     """Both in int32 at one scale, with room for their sum; and whether that would be coarse."""
     operands: list[Any] = [materialize(m, x) if (r := reals_of(x)) is None else r for x in (a, b)]
     held = [x for x in operands if isinstance(x, Fixed)]
@@ -62,7 +62,7 @@ def _common_scale(operands: Sequence[Any]) -> float:
     return largest.scale * power_above(steps / WIDE)
 
 
-def combine(m: Maths, op: str, a: Any, b: Any, scale: float | None = None) -> Fixed:
+def combine(m: Maths, op: str, a: Real, b: Real, scale: float | None = None) -> Fixed:
     """ADD, SUB, MAXIMUM or MINIMUM of real operands, of which at least one is computed."""
     x, y, low_precision = align(m, a, b, scale)
     low, high = {
@@ -91,7 +91,7 @@ def scaled(m: Maths, x: Fixed, factor: float) -> Fixed:
     return Fixed(m.value(m.neg(x.data)), -factor * x.scale, 0, -x.high, -x.low, x.low_precision)
 
 
-def multiply(m: Maths, a: Any, b: Any, reach: float | None = None) -> Fixed:
+def multiply(m: Maths, a: Real, b: Real, reach: float | None = None) -> Fixed:
     """`a * b`. `reach` bounds the result, where the caller knows better than the operands."""
     varying, factors = [], []
     for operand in (a, b):

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from tosagen.errors import UnsupportedError
-from tosagen.integer.fixed_point.fixed import Fixed, Held
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, Real
 from tosagen.maths import Array, Maths, Value
 from tosagen.maths.value import collapse
 from tosagen.qdq.coding import Coding
 
 
 @dataclass(eq=False)
-class QuantizedConstant(Held):
+class QuantizedConstant(Quantized):
     """A dequantised constant. `scale` and `zero_point` broadcast against `data`."""
 
     data: torch.Tensor
@@ -42,7 +41,7 @@ class QuantizedConstant(Held):
         return constant(m, self.reals(), coding)
 
 
-def reals_of(operand: Any) -> torch.Tensor | None:
+def reals_of(operand: object) -> torch.Tensor | None:
     """A constant operand's values in float64, or None for one that is computed."""
     if isinstance(operand, QuantizedConstant):
         return operand.reals()
@@ -68,9 +67,9 @@ def constant(m: Maths, reals: torch.Tensor, coding: Coding | None = None) -> Fix
     return Fixed(m.value(codes.expand(reals.shape)), coding.scale, coding.zero_point, low, high)
 
 
-def materialize(m: Maths, operand: Any) -> Fixed:
+def materialize(m: Maths, operand: Real) -> Fixed:
     """Any real operand as a `Fixed`."""
-    if isinstance(operand, Held):
+    if isinstance(operand, Quantized):
         return operand.materialize(m)
     if not isinstance(operand, Value):
         return constant(m, Maths.constant(operand, torch.float64))
@@ -85,9 +84,9 @@ def materialize(m: Maths, operand: Any) -> Fixed:
     return Fixed(m.value(data), 1.0, 0, limits.min, limits.max)
 
 
-def quantize(m: Maths, operand: Any, coding: Coding) -> Fixed:
+def quantize(m: Maths, operand: Real, coding: Coding) -> Fixed:
     """Any real operand in a given coding. Infinities saturate."""
-    if isinstance(operand, Held):
+    if isinstance(operand, Quantized):
         return operand.quantize(m, coding)
     if isinstance(operand, Value):
         return materialize(m, operand).quantize(m, coding)

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from math import ceil, floor, log2
+from typing import TypeAlias
 
 import torch
 
+from tosagen.aten.operands import Traced
 from tosagen.errors import UnsupportedError
 from tosagen.integer.fixed_point.rescale import rescale
-from tosagen.maths import Array, Maths, Quantized, Value
+from tosagen.maths import Array, Maths, Value
 from tosagen.qdq.coding import LIMITS, WIDE, Coding
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Held(Quantized):
-    """A real tensor in any of the forms in which the recipes pass it on."""
+class Quantized(Traced, ABC):
+    """A float tensor that is held as integers, perhaps with work still pending on them."""
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def standing_for(self, dtype: torch.dtype) -> Held:
+    def standing_for(self, dtype: torch.dtype) -> Quantized:
         twin = copy(self)
         twin.dtype = dtype
         return twin
@@ -36,10 +34,6 @@ class Held(Quantized):
 
     def quantize(self, m: Maths, coding: Coding) -> Fixed:
         return self.materialize(m).quantize(m, coding)
-
-    def codes(self, m: Maths) -> tuple[Value, float, int]:
-        x = self.materialize(m)
-        return x.data, x.scale, x.zero_point
 
     def dequantize(self, m: Maths) -> Array:
         if not m.spec.support_float():
@@ -53,7 +47,7 @@ class Held(Quantized):
 
 
 @dataclass(eq=False)
-class Fixed(Held):
+class Fixed(Quantized):
     """`scale * (data - zero_point)`, where `scale > 0` and `low <= data <= high`."""
 
     data: Value
@@ -62,8 +56,8 @@ class Fixed(Held):
     low: int
     high: int
     low_precision: bool = False
-    """It stems from 8-bit codes and its bounds are fair, so 16 bits hold all that it knows."""
-    origin: tuple[Fixed, Function] | None = None
+    """Whether 16 bits lose nothing: it stems from 8-bit codes, and its bounds are tight."""
+    lookup: tuple[Fixed, Function] | None = None
     """If a table made `data`: its input, and the function from the input's codes to these."""
     dtype: torch.dtype = torch.float32
     _narrowed: Fixed | None = field(default=None, init=False, repr=False)
@@ -75,6 +69,10 @@ class Fixed(Held):
     @classmethod
     def of(cls, data: Value, coding: Coding) -> Fixed:
         return cls(data, coding.scale, coding.zero_point, coding.low, coding.high)
+
+    @property
+    def coding(self) -> Coding:
+        return Coding.of(self.width, self.scale, self.zero_point)
 
     @property
     def width(self) -> torch.dtype:
@@ -100,7 +98,7 @@ class Fixed(Held):
     def moved(self, data: Array) -> Fixed:
         """Other codes with the same meaning and bounds."""
         assert isinstance(data, Value)
-        return replace(self, data=data, origin=None)
+        return replace(self, data=data, lookup=None)
 
     def times(self, factor: float) -> Fixed:
         return replace(self, scale=self.scale * factor)
@@ -116,7 +114,8 @@ class Fixed(Held):
         dtype, scale, zero_point = coding[:3]
         if (dtype, scale, zero_point) == (self.width, self.scale, self.zero_point):
             return self
-        # Otherwise it fuses with a CAST, which is four times as fast as RESCALE is on int16.
+        # An NPU is four times as fast at a CAST to int32 with a RESCALE fused into it as at a
+        # lone RESCALE of int16.
         x = self if self.width == torch.int8 else self.centred(m, None if fuses else torch.int32)
         if (dtype, scale, zero_point) == (x.width, x.scale, x.zero_point):
             return x
@@ -189,7 +188,12 @@ class Fixed(Held):
         least, most = (low if low > self.low else None), (high if high < self.high else None)
         data = m.value(m.clamp(self.data, least, most))
         low, high = (min(max(code, low), high) for code in (self.low, self.high))
-        return replace(self, data=data, low=low, high=high, origin=None)
+        return replace(self, data=data, low=low, high=high, lookup=None)
+
+
+Real: TypeAlias = Quantized | Value | torch.Tensor | float
+"""Any operand of fixed-point arithmetic. A `Value` among them holds plain integers or bools."""
+RealTensor: TypeAlias = Quantized | Value | torch.Tensor
 
 
 def power_above(number: float) -> float:

@@ -8,7 +8,12 @@ from math import inf
 import numpy as np
 import torch
 
-from tosagen.integer.fixed_point.fixed import Fixed, Function, Held, power_above
+from tosagen.integer.fixed_point.fixed import (
+    Fixed,
+    Function,
+    Quantized,
+    power_above,
+)
 from tosagen.integer.fixed_point.lookup import (
     INT8_CODES,
     INT16_SAMPLES,
@@ -29,11 +34,13 @@ _MOST_INTERPOLATION_ERROR = 64
 
 
 @dataclass(eq=False)
-class PendingTable(Held):
+class PendingTable(Quantized):
     """`function` of the codes of `source`."""
 
     source: Fixed
     function: Function
+    origin: object
+    """The FX node that asked for the function. The work is done later, and put down to it."""
     limits: tuple[float, float] | None = None
     """If the function only clamps the source's reals: to what."""
     dtype: torch.dtype = torch.float32
@@ -43,19 +50,20 @@ class PendingTable(Held):
         self.shape = self.source.shape
 
     @classmethod
-    def of(cls, x: Held, m: Maths) -> PendingTable:
+    def of(cls, x: Quantized, m: Maths) -> PendingTable:
         """`x` as a function of the earliest codes that it is known to depend on alone."""
         if isinstance(x, PendingTable):
             return x
         fixed = x.materialize(m)
-        if fixed.origin is None:
-            return cls(fixed, fixed.decode, (-inf, inf))
-        source, to_codes = fixed.origin
-        return cls(source, lambda codes: fixed.decode(to_codes(codes)))
+        if fixed.lookup is None:
+            return cls(fixed, fixed.decode, m.graph.origin, (-inf, inf))
+        source, to_codes = fixed.lookup
+        return cls(source, lambda codes: fixed.decode(to_codes(codes)), m.graph.origin)
 
     def materialize(self, m: Maths) -> Fixed:
         if self._materialized is None:
-            self._materialized = self._materialize(m)
+            with m.graph.attributed_to(self.origin):
+                self._materialized = self._materialize(m)
         return self._materialized
 
     def _materialize(self, m: Maths) -> Fixed:
@@ -64,13 +72,17 @@ class PendingTable(Held):
             if set(self.limits) - {-inf, 0, inf}:
                 ends = self.function(torch.tensor([x.low, x.high])).abs().max()
                 return self.quantize(m, Coding.covering(torch.int16, 0, float(ends)))
-            return self._clamped(m, Coding.of(x.width, x.scale, x.zero_point))
+            return self._clamped(m, x.coding)
         codes = torch.linspace(x.low, x.high, min(x.high - x.low + 1, 2**16), dtype=torch.float64)
         reals = self.function(codes).nan_to_num(0.0, 0.0, 0.0)
         result = self.quantize(m, Coding.covering(torch.int16, 0, float(reals.abs().max())))
         return replace(result, low_precision=x.low_precision)
 
     def quantize(self, m: Maths, coding: Coding) -> Fixed:
+        with m.graph.attributed_to(self.origin):
+            return self._quantize(m, coding)
+
+    def _quantize(self, m: Maths, coding: Coding) -> Fixed:
         if self.limits is not None:
             return self._clamped(m, coding)
         x = self.source
@@ -87,7 +99,7 @@ class PendingTable(Held):
             bounds = int(reached.min()), int(reached.max())
             result = Fixed(look(m, x.data, entries), coding.scale, coding.zero_point, *bounds)
             result = result.recode(m, coding)
-        return replace(result, origin=(x, lambda codes: coding.encode(self.function(codes))))
+        return replace(result, lookup=(x, lambda codes: coding.encode(self.function(codes))))
 
     def _clamped(self, m: Maths, coding: Coding) -> Fixed:
         assert self.limits is not None

@@ -9,22 +9,25 @@ import torch
 
 from tosagen.aten import categories as ops
 from tosagen.errors import UnsupportedError
-from tosagen.integer.fixed_point.arithmetic import combine, multiply
+from tosagen.integer.fixed_point.arithmetic import combine, multiply, scaled
 from tosagen.integer.fixed_point.constants import reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, Held
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, RealTensor
 from tosagen.integer.fixed_point.powers import inverse_root
-from tosagen.integer.lowerings.base import Call, integer_lowering
-from tosagen.integer.lowerings.elementwise import times
+from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.layers import matrix_product, operand, product_of, unquantized
 from tosagen.integer.lowerings.masks import additive_mask, limit_masks
 from tosagen.integer.lowerings.softmax import Softmax
+from tosagen.lowerings.call import Call, Outcome
+from tosagen.lowerings.nn.attention import group_heads, ungroup_heads
 from tosagen.lowerings.nn.dropout import refuse_training
 from tosagen.maths import Array, Maths, Value
 from tosagen.maths.value import collapse
 from tosagen.qdq.lookahead import SoftmaxAhead
 
 
-def weighted_sum(call: Call, weights: Softmax, values: Held, alive: Array | None = None) -> Fixed:
+def weighted_sum(
+    call: Call, weights: Softmax, values: Quantized, alive: Array | None = None
+) -> Fixed:
     """`weights @ values`, with zeros in the rows that are not `alive`.
 
     Dividing last lets each row's weights use every code, however flat or peaked the row is.
@@ -32,9 +35,11 @@ def weighted_sum(call: Call, weights: Softmax, values: Held, alive: Array | None
     m = call.m
     values = operand(m, values)
     precise = values.width != torch.int8
-    terms = weights.terms_16(m) if precise else weights.terms_8(m)
+    with m.graph.attributed_to(weights.origin):
+        terms = weights.terms_16(m) if precise else weights.terms_8(m)
     mixed = replace(_by_shared_head(m, terms, values), low_precision=False)
-    inverse = inverse_root(m, weights.sums(m, terms), 1, precise, call.unit / mixed.scale)
+    with m.graph.attributed_to(weights.origin):
+        inverse = inverse_root(m, weights.sums(m, terms), 1, precise, call.unit / mixed.scale)
     if alive is not None:
         inverse = inverse.moved(m.mul(inverse.data, m.cast(alive, torch.int32)))
     result = multiply(m, mixed, inverse, reach=1.02 * values.peak * values.scale)
@@ -43,48 +48,62 @@ def weighted_sum(call: Call, weights: Softmax, values: Held, alive: Array | None
 
 def _by_shared_head(m: Maths, a: Fixed, b: Fixed) -> Fixed:
     """`a @ b`, where a head of `b` may serve several neighbouring heads of `a`."""
-    if min(a.ndim, b.ndim) < 3 or not 1 < b.shape[-3] < a.shape[-3]:
-        return matrix_product(m, a, b, None)
-    rows = a.moved(m.reshape(a.data, (*a.shape[:-3], b.shape[-3], -1, a.shape[-1])))
-    y = matrix_product(m, rows, b, None)
-    return y.moved(m.reshape(y.data, (*y.shape[:-3], *a.shape[-3:-1], b.shape[-1])))
+    y = matrix_product(m, a.moved(group_heads(m, a.data, b.shape)), b, None)
+    return y.moved(ungroup_heads(m, y.data, a.shape, b.shape))
 
 
 @integer_lowering(*ops.PRODUCTS)
-def matmul(call: Call, a: Any, b: Any) -> Any:
-    weighs = isinstance(a, Softmax) and a.dim in (-1, a.ndim - 1) and isinstance(b, Fixed)
-    if weighs and min(a.ndim, b.ndim) > 1:
+def matmul(call: Call, a: RealTensor, b: RealTensor) -> Outcome:
+    if (
+        isinstance(a, Softmax)
+        and isinstance(b, Fixed)
+        and min(a.ndim, b.ndim) > 1
+        and a.dim in (-1, a.ndim - 1)
+    ):
         return weighted_sum(call, a, b)
     return product_of(call.m, a, b, None, call.destination)
 
 
 @integer_lowering(ops.ATTENTION)
-def attention(call: Call, query: Any, key: Any, value: Any, mask: Any, *options: Any) -> Any:
+def attention(
+    call: Call,
+    query: RealTensor,
+    key: RealTensor,
+    value: RealTensor,
+    mask: RealTensor | None,
+    *options: Any,
+) -> Outcome:
     m, (dropout, causal, scale, _) = call.m, options
     refuse_training("attention dropout", dropout != 0)
-    if not all(isinstance(x, Held) for x in (query, key, value)):
+    if not (
+        isinstance(query, Quantized) and isinstance(key, Quantized) and isinstance(value, Quantized)
+    ):
         return unquantized(m)
     query, key = operand(m, query), operand(m, key)
     scores = _by_shared_head(m, query, key.moved(m.movedim(key.data, -1, -2)))
-    scores = times(m, scores, query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = scaled(m, scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if causal and mask is not None:
         raise UnsupportedError("attention takes is_causal or a mask, not both")
     if causal:
         mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
     if mask is not None:
-        bias = additive_mask(m, mask) if mask.dtype == torch.bool else mask
+        bias = (
+            additive_mask(m, mask) if isinstance(mask, Array) and mask.dtype == torch.bool else mask
+        )
         reals = reals_of(bias)
         if reals is None or collapse(reals).any():
-            scores = combine(m, "ADD", *limit_masks(m, (scores, bias), SoftmaxAhead(), added=True))
-    return weighted_sum(call, Softmax(scores, -1), value, _rows_alive(m, mask))
+            left, right = limit_masks(m, (scores, bias), SoftmaxAhead(), added=True)
+            scores = combine(m, "ADD", left, right)
+    return weighted_sum(call, Softmax(scores, -1, call.origin), value, _rows_alive(m, mask))
 
 
-def _rows_alive(m: Maths, mask: Any) -> Array | None:
+def _rows_alive(m: Maths, mask: RealTensor | None) -> Array | None:
     """Which rows attend to anything, unless all do. PyTorch gives zeros for the others."""
     if isinstance(mask, Value):
         return m.any(mask, -1, True)
     reals = reals_of(mask)
     if reals is None:
         return None
-    alive = collapse(mask if mask.dtype == torch.bool else ~reals.isneginf()).any(-1, True)
+    is_bool = mask is not None and mask.dtype == torch.bool
+    alive = (collapse(reals) != (0 if is_bool else -torch.inf)).any(-1, True)
     return None if alive.all() else alive

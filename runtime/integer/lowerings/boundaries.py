@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any
+from typing import Any, SupportsFloat, SupportsInt
 
 import torch
+from torch.fx import Node
 
 from tosagen.aten import categories as ops
+from tosagen.aten.operands import Argument
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.integer.fixed_point.arithmetic import combine, multiply
 from tosagen.integer.fixed_point.constants import QuantizedConstant, constant, materialize
-from tosagen.integer.fixed_point.fixed import Fixed, Held
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, RealTensor
 from tosagen.integer.fixed_point.rescale import rescale
-from tosagen.integer.lowerings.base import INTEGER_LOWERINGS, Call, integer_lowering
+from tosagen.integer.lowerings.base import INTEGER_LOWERINGS, integer_lowering
+from tosagen.lowerings.call import Call
 from tosagen.maths import Array, Maths, Value
 from tosagen.qdq.coding import LIMITS, WIDE, Coding, coding_of
-from tosagen.qdq.lookahead import GraphAnalysis
 
 
 @dataclass(eq=False, slots=True)
@@ -28,7 +30,7 @@ class _Codes(Value):
 
 
 @dataclass(eq=False)
-class _Unsigned(Held):
+class _Unsigned(Quantized):
     """uint8 codes, which are stored in int16 and computed with in int8."""
 
     data: Value
@@ -44,7 +46,7 @@ class _Unsigned(Held):
         return from_codes(data, self.scale, self.zero_point - 128).materialize(m)
 
 
-def from_codes(codes: Value, scale: float, zero_point: int) -> Held:
+def from_codes(codes: Value, scale: float, zero_point: int) -> Quantized:
     """The reals that integers stand for."""
     if codes.dtype == torch.uint8:
         return _Unsigned(codes, scale, zero_point)
@@ -65,14 +67,14 @@ def _checked(coding: Coding) -> Coding:
 
 
 def _static(call: Call) -> None:
-    if any(isinstance(arg, Value | Held) for arg in call.args[1:]):
+    if any(isinstance(arg, Value | Quantized) for arg in call.args[1:]):
         dynamic(call)
 
 
 @integer_lowering(
     "choose_qparams", "choose_qparams_symmetric", "choose_qparams_per_token_asymmetric"
 )
-def dynamic(call: Call, *_: Any) -> None:
+def dynamic(call: Call, *_: object) -> None:
     raise UnsupportedError(
         "dynamic quantisation chooses scales at run time, and TOSA's are constants;"
         " quantise statically, with calibration"
@@ -80,7 +82,7 @@ def dynamic(call: Call, *_: Any) -> None:
 
 
 @integer_lowering("quantize_per_tensor")
-def quantize(call: Call, x: Any, *parameters: Any) -> Array:
+def quantize(call: Call, x: RealTensor, *parameters: Any) -> Array:
     _static(call)
     m, dtype = call.m, parameters[-1]
     if isinstance(x, QuantizedConstant | torch.Tensor):
@@ -91,33 +93,49 @@ def quantize(call: Call, x: Any, *parameters: Any) -> Array:
     coding = _checked(coding_of(scale, zero_point, int(low), int(high), dtype))
     if isinstance(x, Value):
         return _round_floats(m, x, float(scale), int(zero_point), int(low), int(high), dtype)
-    if _has_lost_precision(call, x, coding):
-        raise UnsupportedError(
-            "too many operators lead here with no Q/DQ pair to tell their ranges, so integers"
-            " would be far off; quantise what lies between them",
-            ("+FP",),
-        )
-    result = x.quantize(m, coding)
+    with m.graph.attributed_to(_producer(call)):
+        if _has_lost_precision(call, x, coding):
+            raise UnsupportedError(
+                "too many operators lead here with no Q/DQ pair to tell their ranges, so integers"
+                " would be far off; quantise what lies between them",
+                ("+FP",),
+            )
+        result = x.quantize(m, coding)
     data = result.data
     if dtype != coding.dtype:
         data = m.value(m.cast(m.sub(m.cast(data, torch.int32), LIMITS[coding.dtype][0]), dtype))
     return _Codes(data.tensor, dtype, data.shape, known=result)
 
 
-def _has_lost_precision(call: Call, x: Held, coding: Coding) -> bool:
+def _producer(call: Call) -> Node:
+    """The node whose result a Q node rescales. That RESCALE, or its refusal, is put down to it."""
+    node = call.origin
+    while call.is_whole_node and (node is call.origin or ops.name_of(node.target) in ops.VIEWS):
+        node = node.all_input_nodes[0]
+    requantizes = node.op != "call_function" or ops.name_of(node.target).startswith("dequantize")
+    return call.origin if requantizes else node
+
+
+def _has_lost_precision(call: Call, x: Quantized, coding: Coding) -> bool:
     """Whether worst-case bounds have grown until int32's steps are coarser than the result's."""
     if not isinstance(x, Fixed) or x.peak < WIDE / 256 or not call.is_whole_node:
         return False
     if x.scale <= 2 * coding.scale or x.low == LIMITS[torch.int32][0]:  # The latter are codes.
         return False
-    source = call.m.node.all_input_nodes[0]
+    source = call.origin.all_input_nodes[0]
     operands = (n for n in source.all_input_nodes if n.op == "call_function")
     alone = all(ops.name_of(n.target).startswith("dequantize") for n in operands)
     return not (alone and ops.name_of(source.target) in INTEGER_LOWERINGS)
 
 
 def _round_floats(
-    m: Maths, x: Value, scale: Any, zero_point: Any, low: int, high: int, dtype: torch.dtype
+    m: Maths,
+    x: Value,
+    scale: float | torch.Tensor,
+    zero_point: int | torch.Tensor,
+    low: int,
+    high: int,
+    dtype: torch.dtype,
 ) -> Value:
     steps = m.mul(m.cast(x, torch.float32), 1 / scale)
     steps = m.add(steps, zero_point) if torch.as_tensor(zero_point).any() else steps
@@ -127,11 +145,13 @@ def _round_floats(
 
 
 @integer_lowering("dequantize_per_tensor")
-def dequantize(call: Call, codes: Any, scale: Any, zero_point: Any, *_: Any) -> Any:
+def dequantize(
+    call: Call, codes: Array, scale: SupportsFloat, zero_point: SupportsInt, *_: object
+) -> Argument:
     _static(call)
-    m, dtype = call.m, call.m.result.dtype
+    m, dtype = call.m, call.result.dtype
     if isinstance(codes, torch.Tensor):
-        step, zero = (torch.tensor(float(p), dtype=torch.float64) for p in (scale, zero_point))
+        step, zero = (torch.tensor(p, dtype=torch.float64) for p in (float(scale), int(zero_point)))
         return _stored(m, QuantizedConstant(codes, step, zero, dtype))
     scale, zero_point = float(scale), int(zero_point)
     if not m.spec.support_integer():
@@ -140,27 +160,27 @@ def dequantize(call: Call, codes: Any, scale: Any, zero_point: Any, *_: Any) -> 
         coding = _checked(coding_of(scale, zero_point, 0, 0, codes.dtype))
         known = replace(codes.known, scale=scale, zero_point=coding.zero_point, dtype=dtype)
         return (
-            replace(known, low_precision=GraphAnalysis.of(m).is_8_bit)
+            replace(known, low_precision=call.analysis.is_8_bit)
             if known.width == torch.int16
             else known
         )
     return from_codes(codes, scale, zero_point).materialize(m).standing_for(dtype)
 
 
-def _stored(m: Maths, stored: QuantizedConstant) -> Any:
+def _stored(m: Maths, stored: QuantizedConstant) -> Argument:
     return stored if m.spec.support_integer() else stored.dequantize(m)
 
 
 def _by_channel(call: Call) -> tuple[torch.Tensor, torch.Tensor]:
     _static(call)
-    x, scales, zero_points, axis = call.args[:4]
+    x, scales, zero_points, axis = map(call.named, ("input", "scales", "zero_points", "axis"))
     shape = [-1 if dim == axis % len(x.shape) else 1 for dim in range(len(x.shape))]
     zero_points = torch.zeros(()) if zero_points is None else zero_points.reshape(shape)
     return scales.double().reshape(shape), zero_points.double()
 
 
 @integer_lowering("quantize_per_channel")
-def quantize_channels(call: Call, x: Any, *parameters: Any) -> Array:
+def quantize_channels(call: Call, x: RealTensor, *parameters: Any) -> Array:
     m, (scales, zero_points), (low, high, dtype) = call.m, _by_channel(call), parameters[3:]
     if isinstance(x, QuantizedConstant | torch.Tensor):
         reals = x.dequantize(m) if isinstance(x, QuantizedConstant) else x
@@ -175,10 +195,10 @@ def quantize_channels(call: Call, x: Any, *parameters: Any) -> Array:
 
 
 @integer_lowering("dequantize_per_channel")
-def dequantize_channels(call: Call, codes: Any, *_: Any) -> Any:
+def dequantize_channels(call: Call, codes: Array, *_: object) -> Argument:
     m, (scales, zero_points) = call.m, _by_channel(call)
     if isinstance(codes, torch.Tensor):
-        return _stored(m, QuantizedConstant(codes, scales, zero_points, m.result.dtype))
+        return _stored(m, QuantizedConstant(codes, scales, zero_points, call.result.dtype))
     if not m.spec.support_integer():
         return m.mul(m.sub(m.cast(codes, torch.float32), zero_points.float()), scales.float())
     steps = combine(m, "SUB", codes, zero_points) if zero_points.any() else codes
@@ -191,8 +211,8 @@ def _factors(m: Maths, reals: torch.Tensor) -> Fixed:
 
 
 @integer_lowering(*ops.CASTS)
-def cast(call: Call, x: Any, *_: Any) -> Any:
-    m, dtype = call.m, call.m.result.dtype
+def cast(call: Call, x: RealTensor, *_: object) -> Argument:
+    m, dtype = call.m, call.result.dtype
     if isinstance(x, Value):
         if not dtype.is_floating_point:
             return m.cast(x, dtype)
@@ -200,7 +220,7 @@ def cast(call: Call, x: Any, *_: Any) -> Any:
             return materialize(m, x)
         whole = Fixed.of(m.value(m.cast(x, torch.int32)), Coding.of(torch.int32, 1.0))
         return whole.quantize(m, call.destination)
-    if not isinstance(x, Held):
+    if not isinstance(x, Quantized):
         return m.cast(x, dtype)
     if dtype.is_floating_point:
         return x

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import ceil, inf
-from typing import Any
 
 import torch
 
 from tosagen.integer.fixed_point.arithmetic import align, combine, multiply, scaled, spread
 from tosagen.integer.fixed_point.constants import materialize, quantize, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed
+from tosagen.integer.fixed_point.fixed import Fixed, Real, RealTensor
 from tosagen.integer.fixed_point.powers import inverse_root
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import for_bindings, integer_lowering
 from tosagen.integer.lowerings.masks import limit_masks
 from tosagen.integer.lowerings.merging import merge
 from tosagen.integer.lowerings.pointwise import as_scalar
+from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths import Array, Maths, Value
 from tosagen.maths.value import collapse
 from tosagen.qdq.coding import WIDE, Coding
@@ -24,7 +24,7 @@ aten = torch.ops.aten
 _COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
 
 
-def times(m: Maths, x: Any, factor: float) -> Any:
+def times(m: Maths, x: Real, factor: float) -> Real:
     if factor == 1:
         return x
     reals = reals_of(x)
@@ -33,20 +33,22 @@ def times(m: Maths, x: Any, factor: float) -> Any:
     return scaled(m, materialize(m, x), factor)
 
 
-@integer_lowering("add", name="sum")
-def add(call: Call, a: Any, b: Any, alpha: float = 1) -> Fixed:
+@integer_lowering("add")
+@for_bindings("sum")
+def add(call: Call, a: Real, b: Real, alpha: float = 1) -> Fixed:
     return _sum(call, "ADD", a, times(call.m, b, alpha))
 
 
-@integer_lowering("sub", "rsub", name="difference")
-def subtract(call: Call, a: Any, b: Any, alpha: float = 1) -> Fixed:
+@integer_lowering("sub", "rsub")
+@for_bindings("difference")
+def subtract(call: Call, a: Real, b: Real, alpha: float = 1) -> Fixed:
     a, b = (b, a) if call.name == "rsub" else (a, b)
     if reals_of(b) is not None or alpha < 0:
         return _sum(call, "ADD", a, times(call.m, b, -alpha))
     return _sum(call, "SUB", a, times(call.m, b, alpha))
 
 
-def _sum(call: Call, op: str, a: Any, b: Any) -> Fixed:
+def _sum(call: Call, op: str, a: Real, b: Real) -> Fixed:
     m = call.m
     if op == "ADD" and call.softmax_ahead:
         a, b = limit_masks(m, (a, b), call.softmax_ahead, added=True)
@@ -56,7 +58,7 @@ def _sum(call: Call, op: str, a: Any, b: Any) -> Fixed:
     return combine(m, op, a, b)
 
 
-def _reach(m: Maths, x: Any) -> float:
+def _reach(m: Maths, x: Real) -> float:
     """How far from zero an operand can be."""
     reals = reals_of(x)
     if reals is not None:
@@ -67,7 +69,7 @@ def _reach(m: Maths, x: Any) -> float:
     return fixed.peak * fixed.scale
 
 
-def _saturate(m: Maths, x: Any, reach: float) -> Any:
+def _saturate(m: Maths, x: Real, reach: float) -> Real:
     """Limit a constant, or integers of unknown range, to `reach` either side of zero."""
     if isinstance(x, Value) and x.dtype.itemsize > 2 and reach < WIDE:
         whole = Fixed.of(m.value(m.cast(x, torch.int32)), Coding.of(torch.int32, 1.0))
@@ -78,24 +80,27 @@ def _saturate(m: Maths, x: Any, reach: float) -> Any:
     return collapse(reals).clamp(-reach, reach).expand(reals.shape)
 
 
-@integer_lowering("abs", name="magnitude")
-def magnitude(call: Call, x: Any) -> Fixed:
+@integer_lowering("abs")
+@for_bindings("magnitude")
+def magnitude(call: Call, x: Real) -> Fixed:
     x = materialize(call.m, x).centred(call.m, torch.int32)
     return Fixed(call.m.value(call.m.abs(x.data)), x.scale, 0, 0, x.peak, x.low_precision)
 
 
-@integer_lowering("neg", name="negation")
-def negate(call: Call, x: Any) -> Any:
+@integer_lowering("neg")
+@for_bindings("negation")
+def negate(call: Call, x: Real) -> Real:
     return times(call.m, x, -1)
 
 
-@integer_lowering("mul", name="product")
-def product(call: Call, a: Any, b: Any) -> Any:
+@integer_lowering("mul")
+@for_bindings("product")
+def product(call: Call, a: Real, b: Real) -> Real:
     for x, other in ((a, b), (b, a)):
         factor = as_scalar(other)
         if factor is not None and abs(factor) < inf:
             result = materialize(call.m, times(call.m, x, factor))
-            same = result.shape == call.m.result.shape
+            same = result.shape == call.result.shape
             return result if same else result.moved(spread(call.m, result.data, a, b))
         if isinstance(other, Value) and isinstance(x, Fixed) and call.destination is not None:
             return multiply(call.m, x, _saturate(call.m, other, call.destination.span / x.scale))
@@ -103,10 +108,10 @@ def product(call: Call, a: Any, b: Any) -> Any:
 
 
 @integer_lowering("div")
-def divide(call: Call, a: Any, b: Any, rounding: str | None = None) -> Any:
+def divide(call: Call, a: Real, b: Real, rounding: str | None = None) -> Outcome:
     m, divisor = call.m, reals_of(b)
     if rounding is not None:
-        return NotImplemented
+        return DECLINED
     if divisor is not None:
         return product(call, a, (1 / collapse(divisor)).expand(divisor.shape))
     y = materialize(m, b).centred(m, torch.int32)
@@ -119,21 +124,22 @@ def divide(call: Call, a: Any, b: Any, rounding: str | None = None) -> Any:
     return multiply(m, a, inverse)
 
 
-@integer_lowering("maximum", "minimum", "where", *_COMPARISONS, name="common_scale")
-def on_common_scale(call: Call, *operands: Any) -> Any:
+@integer_lowering("maximum", "minimum", *_COMPARISONS)
+@for_bindings("common_scale")
+def on_common_scale(call: Call, *operands: Real) -> Outcome:
     if call.name == "where":
-        return merge(call)
+        return merge(call, *operands)
     if call.name in _COMPARISONS:
         return _compare(call.m, call.name, *operands)
     if call.name not in ("maximum", "minimum"):
-        return NotImplemented
+        return DECLINED
     if call.destination is not None:
         # Quantising keeps order, so it can come first, whatever the two ranges are.
         operands = tuple(quantize(call.m, x, call.destination) for x in operands)
-    return combine(call.m, call.name.upper(), *operands)
+    return combine(call.m, call.name.upper(), operands[0], operands[1])
 
 
-def _compare(m: Maths, name: str, a: Any, b: Any) -> Array:
+def _compare(m: Maths, name: str, a: Real, b: Real) -> Array:
     if reals_of(a) is not None:
         a, b, name = b, a, name.translate(str.maketrans("gl", "lg"))
     reals, x = reals_of(b), materialize(m, a)
@@ -151,7 +157,7 @@ def _compare(m: Maths, name: str, a: Any, b: Any) -> Array:
 
 
 @integer_lowering("prelu", "_prelu_kernel")
-def prelu(call: Call, x: Any, slopes: Any) -> Fixed:
+def prelu(call: Call, x: RealTensor, slopes: Real) -> Fixed:
     m = call.m
     if call.name == "prelu":
         shape = [-1, *[1] * (len(x.shape) - 2)] if len(x.shape) > 1 else []

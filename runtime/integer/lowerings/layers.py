@@ -6,24 +6,25 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 import torch
 
 from tosagen.aten import categories as ops
+from tosagen.aten.operands import Argument
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.integer.fixed_point.arithmetic import combine
 from tosagen.integer.fixed_point.constants import QuantizedConstant, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, Held, power_above
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, Real, RealTensor, power_above
 from tosagen.integer.fixed_point.lookup import Doubles
 from tosagen.integer.fixed_point.rescale import rescale
 from tosagen.integer.lowerings import npu_shapes
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.elementwise import add, times
+from tosagen.lowerings.call import DECLINED, Call, Declined, Outcome
 from tosagen.lowerings.nn.accumulation import Arithmetic
-from tosagen.lowerings.nn.convolution import CONVOLUTIONS
+from tosagen.lowerings.nn.convolution import CONVOLUTION_ARGUMENTS
 from tosagen.lowerings.nn.products import matrix_multiply
 from tosagen.maths import Array, Maths, Value
 from tosagen.qdq.coding import WIDE, Coding
@@ -68,7 +69,7 @@ class Accumulator:
         return Fixed.of(self._m.value(data), coding)
 
 
-def operand(m: Maths, x: Held, width: torch.dtype | None = None) -> Fixed:
+def operand(m: Maths, x: Quantized, width: torch.dtype | None = None) -> Fixed:
     """`x` in a form that TOSA's dot products take: int8, or int16 with no zero point."""
     fixed = x.materialize(m)
     if fixed.width == torch.int8 and width != torch.int16:
@@ -80,14 +81,14 @@ def operand(m: Maths, x: Held, width: torch.dtype | None = None) -> Fixed:
     return fixed.narrowed(m)
 
 
-def unquantized(m: Maths) -> Any:
+def unquantized(m: Maths) -> Declined:
     """What a product gives when one of its factors has no Q/DQ pair."""
     if m.spec.support_float():
-        return NotImplemented
+        return DECLINED
     raise UnsupportedError("one of its factors is not quantised", ("+FP",))
 
 
-def _as_weights(m: Maths, weight: Any, axis: int) -> Any:
+def _as_weights(m: Maths, weight: RealTensor, axis: int) -> RealTensor:
     """Float weights get 16 bits on a target that has no floats, and cost two layers."""
     if not isinstance(weight, torch.Tensor) or m.spec.support_float():
         return weight
@@ -105,7 +106,7 @@ def apply_weights(
     x: Fixed,
     weight: QuantizedConstant,
     scales: Doubles,
-    bias: Any,
+    bias: torch.Tensor | None,
     to: Coding | None,
 ) -> Fixed:
     """Run a layer whose weights have one of `scales` for each output channel, or one for all."""
@@ -161,24 +162,24 @@ def _channel_scales(weight: QuantizedConstant, axis: int) -> Doubles | None:
 
 
 @integer_lowering(*ops.CONVOLUTIONS)
-def convolution(call: Call, *arguments: Any) -> Any:
+def convolution(call: Call, *arguments: Argument) -> Outcome:
     m = call.m
-    x, weight, bias, *geometry = CONVOLUTIONS[str(call.target)](*arguments)
-    weight = _as_weights(m, weight, int(geometry[3]))
-    if not (isinstance(x, Held) and isinstance(weight, Held)):
+    x, weight, bias, geometry = CONVOLUTION_ARGUMENTS[call.signature.name](*arguments)
+    weight = _as_weights(m, weight, int(geometry.transposed))
+    if not (isinstance(x, Quantized) and isinstance(weight, Quantized)):
         return unquantized(m)
 
     def layer(codes: Value, kernel: Array, offsets: Array | None, how: Arithmetic) -> Array:
         return npu_shapes.sliding(m, codes, kernel, offsets, how, geometry)
 
-    transposed, groups, shape = geometry[3], geometry[5], [-1, *[1] * (weight.ndim - 2)]
+    transposed, groups, shape = geometry.transposed, geometry.groups, [-1, *[1] * (weight.ndim - 2)]
     x, known = operand(m, x), reals_of(bias)
     fused = bias is None or known is not None
     to = call.destination if fused else None
     if isinstance(weight, QuantizedConstant):
         scales = _channel_scales(weight, int(transposed))
         if scales is None:
-            return NotImplemented
+            return DECLINED
         scales = np.tile(scales, groups) if transposed and scales.size > 1 else scales
         y = apply_weights(
             m, layer, x, weight, scales, None if known is None else known.view(shape), to
@@ -200,7 +201,7 @@ def _pairwise(m: Maths, a: Fixed, b: Fixed, depth: int, to: Coding | None) -> Ac
     return Accumulator(m, np.array([a.scale * b.scale]), np.array([peak]), to)
 
 
-def matrix_product(m: Maths, a: Held, b: Held, to: Coding | None) -> Fixed:
+def matrix_product(m: Maths, a: Quantized, b: Quantized, to: Coding | None) -> Fixed:
     """`torch.matmul` of two tensors with one scale each."""
     x, y = operand(m, a), operand(m, b)
     if x.width != y.width:
@@ -213,16 +214,18 @@ def matrix_product(m: Maths, a: Held, b: Held, to: Coding | None) -> Fixed:
     )
 
 
-def _dense(m: Maths, x: Any, weight: Any, bias: Any, to: Coding | None) -> Any:
+def _dense(
+    m: Maths, x: RealTensor, weight: RealTensor, bias: Real | None, to: Coding | None
+) -> Fixed | Declined:
     """`x @ weight.T + bias`."""
     weight = _as_weights(m, weight, 0) if weight.ndim == 2 else weight
-    if not (isinstance(x, Held) and isinstance(weight, Held)):
+    if not (isinstance(x, Quantized) and isinstance(weight, Quantized)):
         return unquantized(m)
     known = reals_of(bias)
     if isinstance(weight, QuantizedConstant) and weight.ndim == 2:
         scales = _channel_scales(weight, 0)
         if scales is None:
-            return NotImplemented
+            return DECLINED
         if known is not None and known.shape[-1:] == (known.numel(),) == weight.shape[:1]:
             known, bias = known.flatten(), None
         else:
@@ -242,26 +245,30 @@ def _dense(m: Maths, x: Any, weight: Any, bias: Any, to: Coding | None) -> Any:
 
 
 @integer_lowering("linear")
-def linear(call: Call, x: Any, weight: Any, bias: Any) -> Any:
+def linear(call: Call, x: RealTensor, weight: RealTensor, bias: RealTensor | None) -> Outcome:
     return _dense(call.m, x, weight, bias, call.destination)
 
 
-def product_of(m: Maths, a: Any, b: Any, bias: Any, to: Coding | None) -> Any:
+def product_of(
+    m: Maths, a: RealTensor, b: RealTensor, bias: Real | None, to: Coding | None
+) -> Fixed | Declined:
     """`a @ b + bias`, as a layer if `b` is a matrix of weights."""
     if isinstance(b, QuantizedConstant | torch.Tensor) and b.ndim == 2:
         return _dense(m, a, m.call(aten.t.default, b), bias, to)
-    if not (isinstance(a, Held) and isinstance(b, Held)):
+    if not (isinstance(a, Quantized) and isinstance(b, Quantized)):
         return unquantized(m)
     y = matrix_product(m, a, b, to if bias is None else None)
     return y if bias is None else combine(m, "ADD", y, bias)
 
 
 @integer_lowering("addmm", "baddbmm")
-def addmm(call: Call, bias: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
-    m, bias = call.m, times(call.m, bias, beta) if beta else None
+def addmm(
+    call: Call, base: Real, a: RealTensor, b: RealTensor, beta: float, alpha: float
+) -> Outcome:
+    m, bias = call.m, times(call.m, base, beta) if beta else None
     if alpha == 1 and call.name == "addmm":
         return product_of(m, a, b, bias, call.destination)
     y = product_of(m, a, b, None, None)
-    if y is NotImplemented:
+    if y is DECLINED:
         return y
     return times(m, y, alpha) if bias is None else add(call, bias, y, alpha)

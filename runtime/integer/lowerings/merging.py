@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
 from tosagen.aten import categories as ops
+from tosagen.aten.operands import Argument, TensorLike, map_tensors
 from tosagen.integer.fixed_point.constants import extremes, materialize, quantize, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, Held, power_above
-from tosagen.integer.lowerings.base import Call, integer_lowering, leaves
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, Real, RealTensor, power_above
+from tosagen.integer.lowerings.base import integer_lowering, leaves
 from tosagen.integer.lowerings.masks import limit_masks
 from tosagen.integer.lowerings.movement import move
-from tosagen.maths import Value
+from tosagen.lowerings.call import DECLINED, Call, Outcome
+from tosagen.maths import Array, Value
 from tosagen.maths.value import broadcast_shape, collapse
 from tosagen.qdq.coding import WIDE, Coding
 
@@ -23,39 +25,42 @@ _DATA_ARGUMENTS = ("value", "self", "other")
 
 
 @integer_lowering("copy")
-def copy(call: Call, _: Any, source: Any, *__: Any) -> Any:
-    m, shape, dtype = call.m, call.m.result.shape, call.m.result.dtype
-    return m.call(aten.expand.default, m.call(aten._to_copy.default, source, dtype=dtype), shape)
+def copy(call: Call, _: object, source: RealTensor, *__: object) -> Argument:
+    m, shape, dtype = call.m, call.result.shape, call.result.dtype
+    cast = m.call(aten._to_copy.default, source, dtype=dtype)
+    copied: Argument = m.call(aten.expand.default, cast, shape)
+    return copied
 
 
 @integer_lowering("tril", "triu")
-def triangle(call: Call, x: Any, diagonal: int) -> Any:
+def triangle(call: Call, x: RealTensor, diagonal: int) -> Argument:
     keep = call.evaluate([torch.ones(x.shape[-2:], dtype=torch.bool), diagonal])
-    return call.m.call(aten.where.ScalarOther, keep, x, 0.0)
+    kept: Argument = call.m.call(aten.where.ScalarOther, keep, x, 0.0)
+    return kept
 
 
 @integer_lowering(*ops.MERGES)
-def merge(call: Call, *_: Any) -> Any:
+def merge(call: Call, *arguments: Any) -> Outcome:
     m = call.m
     if call.named("accumulate"):
-        return _accumulate(call, *call.args)
-    if call.named("reduce") or not m.result.is_floating_point():
-        return NotImplemented
+        return _accumulate(call, *arguments)
+    if call.named("reduce") or not call.result.is_floating_point():
+        return DECLINED
     if call.name == "pad" and call.named("mode") != "constant":
-        return move(call, *call.args)
-    names = (argument.name for argument in call.target._schema.arguments)
+        return move(call, *arguments)
+    names = call.signature.names
     places = [at for at, name in enumerate(names) if name in _DATA_ARGUMENTS]
     numbers = [at for at in places if isinstance(call.args[at], int | float | None)]
     args = [
         torch.tensor(x or 0, dtype=torch.float64) if at in numbers else x
-        for at, x in enumerate(call.args)
+        for at, x in enumerate(arguments)
     ]
-    given = [x for x in leaves(args) if _is_real(x) and 0 not in x.shape]
+    given: list[Real] = [x for x in leaves(args) if _is_real(x) and 0 not in x.shape]
     given += [args[at] for at in places if not _is_real(args[at])]
     data = limit_masks(m, given, call.softmax_ahead, added=False) if call.softmax_ahead else given
     coding = call.destination or _common_coding(call, data)
 
-    codes: dict[int, Any] = {}
+    codes: dict[int, Array] = {}
     ends: list[int] = []
     low_precision = coding.dtype != torch.int32
     for original, x in zip(given, data, strict=True):
@@ -69,28 +74,30 @@ def merge(call: Call, *_: Any) -> Any:
             codes[id(original)] = stored.expand(reals.shape)
             ends += map(int, stored.aminmax())
 
-    def coded(x: Any) -> Any:
+    def coded(x: TensorLike) -> Argument:
         return codes.get(id(x), x.to(coding.dtype) if _is_empty(x) else x)
 
-    args = Call(m, call.target, args).map(coded)
-    result = call.again([int(x) if at in numbers else x for at, x in enumerate(args)])
+    stored_args = enumerate(map_tensors(coded, args))
+    result = call.again(
+        [int(x) if at in numbers and torch.is_tensor(x) else x for at, x in stored_args]
+    )
     merged = m.value(m.cast(result, coding.dtype))
     return Fixed(merged, coding.scale, coding.zero_point, min(ends), max(ends), low_precision)
 
 
-def _is_real(x: Any) -> bool:
-    return isinstance(x, Held) or (isinstance(x, torch.Tensor) and x.is_floating_point())
+def _is_real(x: object) -> TypeGuard[RealTensor]:
+    return isinstance(x, Quantized) or (isinstance(x, torch.Tensor) and x.is_floating_point())
 
 
-def _is_empty(x: Any) -> bool:
+def _is_empty(x: object) -> TypeGuard[torch.Tensor]:
     return isinstance(x, torch.Tensor) and x.is_floating_point() and not x.numel()
 
 
-def _common_coding(call: Call, operands: list[Any]) -> Coding:
+def _common_coding(call: Call, operands: list[Real]) -> Coding:
     held = [materialize(call.m, x) for x in operands if reals_of(x) is None]
     constants = [extremes(reals) for reals in map(reals_of, operands) if reals is not None]
     if len({(x.width, x.scale, x.zero_point) for x in held}) == 1 and not any(map(any, constants)):
-        return Coding.of(held[0].width, held[0].scale, held[0].zero_point)
+        return held[0].coding
     bounds = [*(x.bounds for x in held), *constants]
     low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
     if not held and set(constants) <= {(0, 0), (low, low)}:
@@ -101,7 +108,9 @@ def _common_coding(call: Call, operands: list[Any]) -> Coding:
     return coding._replace(scale=held[0].scale * power_above(coding.scale / held[0].scale))
 
 
-def _accumulate(call: Call, base: Any, indices: list[Value | None], updates: Any, _: bool) -> Fixed:
+def _accumulate(
+    call: Call, base: RealTensor, indices: list[Value | None], updates: RealTensor, _: bool
+) -> Fixed:
     """`index_put` that adds, at a scale at which every update could land on one element."""
     m, parts = call.m, [materialize(call.m, x) for x in (base, updates)]
     count = prod(broadcast_shape(*(tuple(at.shape) for at in indices if at is not None)))

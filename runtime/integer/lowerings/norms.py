@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from tosagen.aten import categories as ops
+from tosagen.aten.operands import Argument
 from tosagen.errors import UnsupportedError
 from tosagen.integer.fixed_point.arithmetic import combine, multiply, multiply_codes, total
 from tosagen.integer.fixed_point.constants import materialize, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, power_above
+from tosagen.integer.fixed_point.fixed import Fixed, RealTensor, power_above
 from tosagen.integer.fixed_point.powers import headroom, inverse_root, shift_left, shift_right
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import integer_lowering
+from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths import Maths
 
 aten = torch.ops.aten
@@ -66,45 +68,58 @@ def _precise_squares(m: Maths, x: Fixed, reach: float, eps: float) -> tuple[Fixe
 
 
 def _affine(
-    m: Maths, x: Fixed, weight: Any, bias: Any, shape: Sequence[int] | None = None
+    m: Maths,
+    x: Fixed,
+    weight: RealTensor | None,
+    bias: RealTensor | None,
+    shape: Sequence[int] | None = None,
 ) -> Fixed:
-    def shaped(parameter: Any) -> Any:
+    def shaped(parameter: RealTensor) -> RealTensor:
         return parameter if shape is None else m.call(aten.reshape.default, parameter, shape)
 
-    if not _is_all(weight, 1):
+    if weight is not None and not _is_all(weight, 1):
         x = multiply(m, x, shaped(weight))
-    return x if _is_all(bias, 0) else combine(m, "ADD", x, shaped(bias))
+    return x if bias is None or _is_all(bias, 0) else combine(m, "ADD", x, shaped(bias))
 
 
-def _is_all(parameter: Any, neutral: float) -> bool:
+def _is_all(parameter: RealTensor, neutral: float) -> bool:
     reals = reals_of(parameter)
-    return parameter is None or (reals is not None and bool((reals == neutral).all()))
+    return reals is not None and bool((reals == neutral).all())
 
 
-def _channels(x: Any) -> list[int]:
+def _channels(x: RealTensor) -> list[int]:
     return [-1, *[1] * (len(x.shape) - 2)]
 
 
-def _with_statistics(call: Call, y: Fixed) -> Any:
+def _with_statistics(call: Call, y: Fixed) -> Argument:
     """Some overloads also return means and deviations, which are refused if they are used."""
-    return y if isinstance(call.m.result, torch.Tensor) else (y, None, None)
+    return y if isinstance(call.expected, torch.Tensor) else (y, None, None)
 
 
 @integer_lowering("layer_norm", "native_layer_norm")
-def layer_norm(call: Call, x: Any, shape: list[int], weight: Any, bias: Any, *rest: Any) -> Any:
+def layer_norm(
+    call: Call,
+    x: RealTensor,
+    shape: list[int],
+    weight: RealTensor | None,
+    bias: RealTensor | None,
+    *rest: Any,
+) -> Argument:
     y = normalize(call, materialize(call.m, x), prod(shape), rest[0], centre=True)
     return _with_statistics(call, _affine(call.m, y, weight, bias))
 
 
 @integer_lowering("rms_norm")
-def rms_norm(call: Call, x: Any, shape: list[int], weight: Any, eps: float | None) -> Fixed:
+def rms_norm(
+    call: Call, x: RealTensor, shape: list[int], weight: RealTensor, eps: float | None
+) -> Fixed:
     eps = torch.finfo(x.dtype).eps if eps is None else eps
     y = normalize(call, materialize(call.m, x), prod(shape), eps, centre=False)
     return _affine(call.m, y, weight, None)
 
 
 @integer_lowering("group_norm", "native_group_norm", "instance_norm")
-def group_norm(call: Call, x: Any, *_: Any) -> Any:
+def group_norm(call: Call, x: RealTensor, *_: object) -> Outcome:
     if call.name == "instance_norm" and not call.named("use_input_stats"):
         return batch_norm(call, x)
     m, groups = call.m, call.named("num_groups", call.named("group", x.shape[1]))
@@ -116,14 +131,14 @@ def group_norm(call: Call, x: Any, *_: Any) -> Any:
 
 
 @integer_lowering(*ops.BATCH_NORMS)
-def batch_norm(call: Call, x: Any, *_: Any) -> Any:
+def batch_norm(call: Call, x: RealTensor, *_: object) -> Outcome:
     if call.named("training"):
         raise UnsupportedError("the batch norm is in training mode; call eval() before exporting")
     mean, variance = (reals_of(call.named(f"running_{name}")) for name in ("mean", "var"))
     weight, bias = call.named("weight"), call.named("bias")
     gain, offset = reals_of(1 if weight is None else weight), reals_of(0 if bias is None else bias)
     if mean is None or variance is None or gain is None or offset is None:
-        return NotImplemented
+        return DECLINED
     gain = gain * (variance + call.named("eps")).rsqrt()
     y = _affine(call.m, materialize(call.m, x), gain, offset - mean * gain, _channels(x))
     return _with_statistics(call, y)

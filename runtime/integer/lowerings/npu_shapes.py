@@ -1,9 +1,7 @@
 """Layers recast, exactly, in shapes that keep an NPU's multipliers busy."""
 
-from typing import Any
-
 from tosagen.lowerings.nn.accumulation import Arithmetic
-from tosagen.lowerings.nn.convolution import convolve
+from tosagen.lowerings.nn.convolution import Geometry, convolve
 from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
 from tosagen.lowerings.nn.products import project
 from tosagen.maths import Array, Maths, Value
@@ -23,16 +21,16 @@ def dense(m: Maths, x: Value, weight: Array, bias: Array | None, how: Arithmetic
 
 
 def sliding(
-    m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic, geometry: list[Any]
+    m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic, geometry: Geometry
 ) -> Array:
     """`convolve`, with a shortcut for a vision transformer's first layer."""
-    stride, padding, dilation, transposed, extra, groups = geometry
+    stride, padding, dilation, transposed, _, groups = geometry
     plain = x.ndim == kernel.ndim == 4 and groups == 1 and not transposed
     if plain and x.shape[1] <= _MOST_IMAGE_CHANNELS and max(stride) > _MOST_STRIDE:
         abuts = per_axis(stride, 2) == list(kernel.shape[2:]) and max(dilation) == 1
         if abuts and (padding == "valid" or not any(padding)):
             return _patches(m, x, kernel, bias, how)
-    return convolve(m, x, kernel, bias, stride, padding, dilation, transposed, extra, groups, how)
+    return convolve(m, x, kernel, bias, geometry, how)
 
 
 def _patches(m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithmetic) -> Array:
@@ -43,5 +41,5 @@ def _patches(m: Maths, x: Value, kernel: Array, bias: Array | None, how: Arithme
     lines = m.permute(m.reshape(cropped, (batch, planes * rows, height, -1)), (0, 2, 1, 3))
     image = channels_first(m, m.reshape(lines, (batch, height * planes, rows * columns, width)))
     taps = m.reshape(m.permute(kernel, (0, 3, 2, 1)), (-1, width, height * planes, 1))
-    y = convolve(m, image, taps, bias, [1], [0], [1], False, [0], 1, how)
+    y = convolve(m, image, taps, bias, Geometry(), how)
     return channels_first(m, m.reshape(channels_last(m, y), (batch, rows, columns, -1)))

@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf
-from typing import Any
 
 import torch
 
 from tosagen.aten import categories as ops
+from tosagen.aten.operands import Argument
 from tosagen.integer.fixed_point.arithmetic import combine
 from tosagen.integer.fixed_point.constants import QuantizedConstant, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, Held
+from tosagen.integer.fixed_point.fixed import Fixed, Function, Quantized, Real, RealTensor
 from tosagen.integer.fixed_point.tables import PendingTable
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import for_bindings, integer_lowering
+from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths import Value
 
 
-def fuse_into_table(call: Call) -> Any:
+def fuse_into_table(call: Call) -> Outcome:
     """Leave an operator pending if its operands are scalars, and functions of the same codes."""
-    m, result = call.m, call.m.result
+    m, result = call.m, call.expected
     if not ops.is_pointwise(call.target) or not isinstance(result, torch.Tensor):
-        return NotImplemented
-    tensors = [x for x in call.args if isinstance(x, Held | Value | torch.Tensor)]
+        return DECLINED
+    tensors = [x for x in call.args if isinstance(x, Quantized | Value | torch.Tensor)]
     varying = [x for x in tensors if reals_of(x) is None]
     if not result.is_floating_point() or _is_better_apart(call, varying):
-        return NotImplemented
+        return DECLINED
     if any(isinstance(x, Value) or x.shape != result.shape for x in varying):
-        return NotImplemented
+        return DECLINED
     scalars = {id(x): as_scalar(x) for x in tensors if reals_of(x) is not None}
-    functions = {id(x): PendingTable.of(x, m) for x in varying if isinstance(x, Held)}
+    functions = {id(x): PendingTable.of(x, m) for x in varying if isinstance(x, Quantized)}
     if None in scalars.values() or len({f.source.data for f in functions.values()}) != 1:
-        return NotImplemented
+        return DECLINED
 
     def function(codes: torch.Tensor) -> torch.Tensor:
-        def argument(x: Any) -> Any:
+        def argument(x: Argument) -> Argument:
             if id(x) in functions:
                 return functions[id(x)].function(codes)
             return torch.tensor(scalars[id(x)]) if id(x) in scalars else x
@@ -42,10 +44,11 @@ def fuse_into_table(call: Call) -> Any:
         return reals
 
     first = next(iter(functions.values()))
-    return PendingTable(first.source, _remembering(function), _clamp_limits(call, first))
+    origin = first.origin if first.limits is None else call.origin  # The first to need a table.
+    return PendingTable(first.source, _remembering(function), origin, _clamp_limits(call, first))
 
 
-def _remembering(function: Any) -> Any:
+def _remembering(function: Function) -> Function:
     """Each branch of a diamond asks for the same values, so nested ones would take for ever."""
     last: list[torch.Tensor] = []
 
@@ -57,7 +60,7 @@ def _remembering(function: Any) -> Any:
     return remembered
 
 
-def as_scalar(operand: Any) -> float | None:
+def as_scalar(operand: object) -> float | None:
     """The one number that a constant holds throughout, if it does."""
     if isinstance(operand, int | float):
         return float(operand)
@@ -68,23 +71,24 @@ def as_scalar(operand: Any) -> float | None:
     return float(value.float() if isinstance(operand, QuantizedConstant) else value)
 
 
-def _is_better_apart(call: Call, varying: list[Any]) -> bool:
+def _is_better_apart(call: Call, varying: Sequence[RealTensor]) -> bool:
     """Whether plain arithmetic is exact and no dearer than a table."""
     if call.name not in ("abs", "div", "mul", "neg", *ops.SUMS) or call.named("rounding_mode"):
         return False
-    if not all(isinstance(x, Fixed) for x in varying):
+    fixed = [x for x in varying if isinstance(x, Fixed)]
+    if len(fixed) < len(varying):
         return False
     if call.name == "div" and any(x is call.args[1] for x in varying):
         return False
     if len(varying) > 1:
-        ends = call.destination is not None and len({x.data for x in varying}) == 1
-        return ends or varying[0].width != torch.int8
+        ends = call.destination is not None and len({x.data for x in fixed}) == 1
+        return ends or fixed[0].width != torch.int8
     factors = [as_scalar(x) for x in call.args[:2] if x is not varying[0]]
     scales = call.name in ("mul", "div") and all(f is not None and 0 < f < inf for f in factors)
-    return scales or (varying[0].width != torch.int8 and varying[0].origin is None)
+    return scales or (fixed[0].width != torch.int8 and fixed[0].lookup is None)
 
 
-def _clamp_bounds(call: Call) -> list[Any]:
+def _clamp_bounds(call: Call) -> list[Real | None]:
     if call.name in ("relu", "relu6"):
         return [0.0, 6.0 if call.name == "relu6" else None]
     return [call.named(end, call.named(f"{end}_val")) for end in ("min", "max")]
@@ -103,20 +107,23 @@ def _clamp_limits(call: Call, x: PendingTable) -> tuple[float, float] | None:
     return least, most
 
 
-@integer_lowering(*ops.CLAMPS, name="clamp")
-def clamp(call: Call, x: Any, *_: Any) -> Any:
+@integer_lowering(*ops.CLAMPS)
+@for_bindings("clamp")
+def clamp(call: Call, x: RealTensor, *_: object) -> Argument:
     """Reached when a bound is a tensor. Scalar bounds stay pending, for a RESCALE to apply."""
     for op, bound in zip(("MAXIMUM", "MINIMUM"), _clamp_bounds(call), strict=True):
         x = x if bound is None else combine(call.m, op, x, bound)
     return x
 
 
-@integer_lowering(name="table")
-def table(call: Call, x: Any, *_: Any) -> Any:
+@for_bindings("table")
+def table(call: Call, x: RealTensor, *_: object) -> Outcome:
     """Reached for a bound function of one tensor that PyTorch does not tag as pointwise."""
-    if not isinstance(x, Held):
-        return NotImplemented
+    if not isinstance(x, Quantized):
+        return DECLINED
     inner = PendingTable.of(x, call.m)
     return PendingTable(
-        inner.source, lambda codes: call.evaluate([inner.function(codes), *call.args[1:]])
+        inner.source,
+        lambda codes: call.evaluate([inner.function(codes), *call.args[1:]]),
+        call.origin,
     )

@@ -12,13 +12,14 @@ import torch
 from tosagen.generated.enums import DType
 from tosagen.integer.fixed_point.arithmetic import multiply, total
 from tosagen.integer.fixed_point.constants import constant, materialize
-from tosagen.integer.fixed_point.fixed import Fixed
+from tosagen.integer.fixed_point.fixed import Fixed, RealTensor
 from tosagen.integer.fixed_point.rescale import rescale
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.layers import Accumulator
+from tosagen.lowerings.call import Call
 from tosagen.lowerings.nn import pool_windows, resize
 from tosagen.lowerings.nn.accumulation import Arithmetic
-from tosagen.lowerings.nn.convolution import convolve
+from tosagen.lowerings.nn.convolution import Geometry, convolve
 from tosagen.lowerings.nn.layout import along
 from tosagen.lowerings.nn.windows import Window
 from tosagen.lowerings.tensor.gather import take
@@ -34,14 +35,16 @@ _MOST_OVERSHOOT = 2
 
 
 @integer_lowering(*(f"avg_pool{rank}d" for rank in _RANKS))
-def average_pool(call: Call, x: Any, kernel: Any, stride: Any, padding: Any, *rest: Any) -> Fixed:
+def average_pool(
+    call: Call, x: RealTensor, kernel: Any, stride: Any, padding: Any, *rest: Any
+) -> Fixed:
     x, rank = materialize(call.m, x), int(call.name[-2])
     windows = pool_windows.sliding_windows(x.data, rank, kernel, stride, padding, [1], rest[0])
     return _average(call.m, x, windows, rest[1], call.named("divisor_override"), call.destination)
 
 
 @integer_lowering(*(f"{core}adaptive_avg_pool{rank}d" for core in ("", "_") for rank in _RANKS))
-def adaptive_average_pool(call: Call, x: Any, size: Any) -> Fixed:
+def adaptive_average_pool(call: Call, x: RealTensor, size: Any) -> Fixed:
     x = materialize(call.m, x)
     windows = pool_windows.adaptive_windows(x.data, int(call.name[-2]), size)
     return _average(call.m, x, windows, False, None, call.destination)
@@ -109,9 +112,7 @@ def _sum_by_convolution(m: Maths, x: Fixed, windows: Sequence[Window], to: Codin
     ones = torch.ones((channels, 1, *kernel), dtype=torch.int8)
     sums = Accumulator(m, np.array([x.scale]), np.array([float(prod(kernel) * x.peak)]), to)
     strides, how = [window.stride for window in windows], Arithmetic(x.zero_point, 0, sums.finish)
-    return sums.result(
-        convolve(m, padded, ones, None, strides, [0], [1], False, [0], channels, how)
-    )
+    return sums.result(convolve(m, padded, ones, None, Geometry(strides, groups=channels), how))
 
 
 def _sum_by_reduction(m: Maths, x: Fixed, axes: Sequence[pool_windows.Axis]) -> Fixed:
@@ -129,7 +130,7 @@ def _sum_by_reduction(m: Maths, x: Fixed, axes: Sequence[pool_windows.Axis]) -> 
 
 
 @integer_lowering(*resize.LINEAR, *resize.FILTERED)
-def interpolate(call: Call, x: Any, *arguments: Any) -> Fixed:
+def interpolate(call: Call, x: RealTensor, *arguments: Any) -> Fixed:
     m, x = call.m, materialize(call.m, x)
     x = x if x.width == torch.int8 else x.narrowed(m)
     codings: list[Coding] = []

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import prod, sqrt
-from typing import Any
 
 import torch
 
 from tosagen.errors import UnsupportedError
 from tosagen.integer.fixed_point.arithmetic import combine, multiply, total
 from tosagen.integer.fixed_point.constants import materialize
-from tosagen.integer.fixed_point.fixed import Fixed
+from tosagen.integer.fixed_point.fixed import Fixed, RealTensor
 from tosagen.integer.fixed_point.powers import inverse_root
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.pooling import average_planes
+from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths.reductions import axes
 
 
 @integer_lowering("sum", "mean")
-def reduce(call: Call, x: Any, *_: Any) -> Any:
+def reduce(call: Call, x: RealTensor, *_: object) -> Outcome:
     m = call.m
-    if not m.result.is_floating_point():
-        return NotImplemented
+    if not call.result.is_floating_point():
+        return DECLINED
     x = materialize(m, x)
     dims = axes(call.named("dim") or None, x.ndim)
     if call.name == "mean" and x.ndim == 4 and dims == [2, 3]:
@@ -30,11 +30,11 @@ def reduce(call: Call, x: Any, *_: Any) -> Any:
     else:
         count = prod(x.shape[dim] for dim in dims) if call.name == "mean" else 1
         y = total(m, x, dims).times(1 / count)
-    return y.moved(m.reshape(y.data, m.result.shape))
+    return y.moved(m.reshape(y.data, call.result.shape))
 
 
 @integer_lowering("var", "std")
-def variance(call: Call, x: Any, *_: Any) -> Fixed:
+def variance(call: Call, x: RealTensor, *_: object) -> Fixed:
     m, x = call.m, materialize(call.m, x)
     dims = axes(call.named("dim") or None, x.ndim)
     count, correction = prod(x.shape[dim] for dim in dims), call.named("correction")
@@ -49,14 +49,14 @@ def variance(call: Call, x: Any, *_: Any) -> Fixed:
         positive = Fixed(m.value(m.maximum(y.data, 1)), y.scale, 0, 1, y.high)
         inverse = inverse_root(m, positive, 2, precise=True)
         y = multiply(m, y, inverse, reach=1.01 * sqrt(y.bounds[1]))
-    return y.moved(m.reshape(y.data, m.result.shape))
+    return y.moved(m.reshape(y.data, call.result.shape))
 
 
 @integer_lowering("cumsum")
-def cumulative_sum(call: Call, x: Any, dim: int, *_: Any) -> Any:
+def cumulative_sum(call: Call, x: RealTensor, dim: int, *_: object) -> Outcome:
     m = call.m
-    if not m.result.is_floating_point():
-        return NotImplemented
+    if not call.result.is_floating_point():
+        return DECLINED
     x = materialize(m, x)
     count = x.shape[dim] if x.shape else 1
     x = x.at(m, x.scale * max(count * x.peak / 2**30, 1))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import exp, floor, log
-from typing import Any
 
 import torch
 
 from tosagen.aten import categories as ops
 from tosagen.integer.fixed_point.arithmetic import combine, maximum, multiply, total
 from tosagen.integer.fixed_point.constants import materialize
-from tosagen.integer.fixed_point.fixed import Fixed, Held
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, RealTensor
 from tosagen.integer.fixed_point.lookup import (
     INT8_CODES,
     INT16_SAMPLES,
@@ -20,7 +19,8 @@ from tosagen.integer.fixed_point.lookup import (
     lookup_wide,
 )
 from tosagen.integer.fixed_point.powers import inverse_root, logarithm
-from tosagen.integer.lowerings.base import Call, integer_lowering
+from tosagen.integer.lowerings.base import integer_lowering
+from tosagen.lowerings.call import Call
 from tosagen.maths import Maths
 from tosagen.qdq.coding import Coding
 
@@ -33,20 +33,23 @@ _LONG_ROW = 128
 
 
 @dataclass(eq=False)
-class Softmax(Held):
+class Softmax(Quantized):
     """A pending softmax. A product with attention's values can divide by the sums afterwards."""
 
     scores: Fixed
     dim: int
+    origin: object
+    """The FX node that asked for it. The work is done later, and put down to that."""
     dtype: torch.dtype = torch.float32
 
     def __post_init__(self) -> None:
         self.shape = self.scores.shape
 
     def materialize(self, m: Maths, unit: float = 1.0) -> Fixed:
-        terms = self.fine_terms(m)
-        inverse = inverse_root(m, self.sums(m, terms), 1, True, unit / terms.scale)
-        return replace(multiply(m, terms, inverse, reach=1.01), low_precision=False)
+        with m.graph.attributed_to(self.origin):
+            terms = self.fine_terms(m)
+            inverse = inverse_root(m, self.sums(m, terms), 1, True, unit / terms.scale)
+            return replace(multiply(m, terms, inverse, reach=1.01), low_precision=False)
 
     def gaps(self, m: Maths, offset: float = 0.0) -> Fixed:
         """Each score less its row's maximum, plus `offset`."""
@@ -93,12 +96,12 @@ class Softmax(Held):
 
 
 @integer_lowering(*ops.SOFTMAXES)
-def softmax(call: Call, x: Any, dim: int, *_: Any) -> Held:
-    pending = Softmax(materialize(call.m, x), dim)
+def softmax(call: Call, x: RealTensor, dim: int, *_: object) -> Quantized:
+    pending = Softmax(materialize(call.m, x), dim, call.origin)
     return pending if call.destination is None else pending.materialize(call.m, call.unit)
 
 
 @integer_lowering(*ops.LOG_SOFTMAXES)
-def log_softmax(call: Call, x: Any, dim: int, *_: Any) -> Fixed:
-    m, rows = call.m, Softmax(materialize(call.m, x), dim)
+def log_softmax(call: Call, x: RealTensor, dim: int, *_: object) -> Fixed:
+    m, rows = call.m, Softmax(materialize(call.m, x), dim, call.origin)
     return combine(m, "SUB", rows.gaps(m), logarithm(m, rows.sums(m, rows.fine_terms(m))))

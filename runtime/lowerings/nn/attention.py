@@ -1,5 +1,6 @@
 """Scaled dot-product attention, and PyTorch's fused transformer layers."""
 
+from collections.abc import Sequence
 from functools import reduce
 from math import inf
 from typing import Any
@@ -50,23 +51,36 @@ def _may_hide_a_row(mask: Array | None, causal: bool) -> bool:
     return bool((hidden[..., :1] if causal else hidden).all(-1).any())
 
 
-def _by_shared_head(m: Maths, a: Array, b: Array, grouped: bool) -> Array:
-    """`a @ b`. If `grouped`, each head of `b` serves several neighbouring heads of `a`."""
-    if not grouped or a.shape[-3] == b.shape[-3]:
-        return matrix_multiply(m, a, b)
-    product = matrix_multiply(m, m.reshape(a, (*a.shape[:-3], b.shape[-3], -1, a.shape[-1])), b)
-    return m.reshape(product, (*product.shape[:-3], *a.shape[-3:-1], b.shape[-1]))
+def _shares_heads(queries: Sequence[int], keys: Sequence[int]) -> bool:
+    return min(len(queries), len(keys)) >= 3 and 1 < keys[-3] < queries[-3]
 
 
-def _scores(
-    m: Maths, query: Array, key: Array, bias: Array | None, scale: float | None, grouped: bool
-) -> Array:
+def group_heads(m: Maths, a: Array, other: Sequence[int]) -> Array:
+    """Stack the rows of those heads of `a` that share a head of the `other` factor."""
+    if not _shares_heads(a.shape, other):
+        return a
+    return m.reshape(a, (*a.shape[:-3], other[-3], -1, a.shape[-1]))
+
+
+def ungroup_heads(m: Maths, product: Array, shape: Sequence[int], other: Sequence[int]) -> Array:
+    """Undo `group_heads` in the product of a factor that had `shape`."""
+    if not _shares_heads(shape, other):
+        return product
+    return m.reshape(product, (*product.shape[:-3], *shape[-3:-1], other[-1]))
+
+
+def _by_shared_head(m: Maths, a: Array, b: Array) -> Array:
+    """`a @ b`, where a head of `b` may serve several neighbouring heads of `a`."""
+    return ungroup_heads(m, matrix_multiply(m, group_heads(m, a, b.shape), b), a.shape, b.shape)
+
+
+def _scores(m: Maths, query: Array, key: Array, bias: Array | None, scale: float | None) -> Array:
     depth, keys = query.shape[-1], key.shape[-2]
     scale = depth**-0.5 if scale is None else scale
     # Scale the smaller tensor, unless that would round a narrow float.
     if depth <= keys and query.dtype.itemsize >= 4:
         query, scale = scaled(m, query, scale), 1
-    scores = scaled(m, _by_shared_head(m, query, m.movedim(key, -1, -2), grouped), scale)
+    scores = scaled(m, _by_shared_head(m, query, m.movedim(key, -1, -2)), scale)
     return scores if bias is None else m.add(scores, bias)
 
 
@@ -84,9 +98,9 @@ def attention(
 ) -> Array:
     refuse_training("attention dropout", dropout != 0)
     bias = _score_bias(m, mask, causal, query.shape[-2], key.shape[-2])
-    scores = _scores(m, query, key, bias, scale, grouped)
+    scores = _scores(m, query, key, bias, scale)
     weights = (safe_softmax if _may_hide_a_row(mask, causal) else softmax)(m, scores, -1)
-    return _by_shared_head(m, m.cast(weights, value.dtype), value, grouped)
+    return _by_shared_head(m, m.cast(weights, value.dtype), value)
 
 
 @lowering("aten._scaled_dot_product_flash_attention_for_cpu.default")
@@ -117,7 +131,7 @@ def multi_head_attention(
         projected = m.reshape(linear(m, x, weight, bias), (*x.shape[:2], heads, -1))
         return m.permute(projected, (0, 2, 1, 3))
 
-    scores = _scores(m, split_heads(query, 0), split_heads(key, 1), None, None, False)
+    scores = _scores(m, split_heads(query, 0), split_heads(key, 1), None, None)
     if mask is not None:
         if mask_type == _KEY_PADDING and mask.ndim == 2:
             mask = m.reshape(mask, (mask.shape[0], 1, 1, -1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.accumulation import PLAIN, Arithmetic, convolve_once
@@ -15,20 +15,27 @@ Ints = Sequence[int]
 Padding = Sequence[tuple[int, int]]
 
 
+class Geometry(NamedTuple):
+    """In `aten.convolution`'s order. One number serves every axis."""
+
+    stride: Ints = (1,)
+    padding: Ints | str = (0,)
+    dilation: Ints = (1,)
+    transposed: bool = False
+    output_padding: Ints = (0,)
+    groups: int = 1
+
+
 def convolve(
     m: Maths,
     x: Array,
     weight: Array,
     bias: Array | None,
-    stride: Ints,
-    padding: Ints | str,
-    dilation: Ints,
-    transposed: bool,
-    output_padding: Ints,
-    groups: int,
+    geometry: Geometry,
     arithmetic: Arithmetic = PLAIN,
 ) -> Array:
     """`aten.convolution`, also unbatched and with named padding. Integers give accumulators."""
+    stride, padding, dilation, transposed, output_padding, groups = geometry
     rank = weight.ndim - 2
     stride, dilation = per_axis(stride, rank), per_axis(dilation, rank)
     if isinstance(padding, str):
@@ -164,40 +171,48 @@ def _spread(m: Maths, x: Array, dim: int, step: int, fill: int) -> Array:
     return m.narrow(m.reshape(padded, (*before, -1, *after)), dim, 0, (size - 1) * step + 1)
 
 
-def _as_direct(x: Any, w: Any, b: Any, stride: Any, pad: Any, dilation: Any, groups: int) -> Any:
-    return x, w, b, stride, pad, dilation, False, [0], groups
+Layer = tuple[Any, Any, Any, Geometry]
+"""The input, the weights and the bias, which may be floats or quantised, and the geometry."""
 
 
-def _as_transposed(
-    x: Any, w: Any, b: Any, stride: Any, pad: Any, extra: Any, groups: int, dilation: Any
-) -> Any:
-    return x, w, b, stride, pad, dilation, True, extra, groups
+def _as_direct(*arguments: Any) -> Layer:
+    x, weight, bias, stride, padding, dilation, groups = arguments
+    return x, weight, bias, Geometry(stride, padding, dilation, groups=groups)
 
 
-CONVOLUTIONS: dict[str, Callable[..., Any]] = {
+def _as_transposed(*arguments: Any) -> Layer:
+    x, weight, bias, stride, padding, extra, groups, dilation = arguments
+    return x, weight, bias, Geometry(stride, padding, dilation, True, extra, groups)
+
+
+def _as_general(*arguments: Any) -> Layer:
+    """Any further arguments only choose among cuDNN's algorithms."""
+    return arguments[0], arguments[1], arguments[2], Geometry(*arguments[3:9])
+
+
+CONVOLUTION_ARGUMENTS: dict[str, Callable[..., Layer]] = {
     **{f"aten.conv{n}d.{form}": _as_direct for n in (1, 2, 3) for form in ("default", "padding")},
     "aten._convolution_mode.default": _as_direct,
     "aten.conv_transpose1d.default": _as_transposed,
     "aten.conv_transpose2d.input": _as_transposed,
     "aten.conv_transpose3d.input": _as_transposed,
-    "aten.convolution.default": lambda *arguments: arguments,
-    # The further arguments only choose among cuDNN's algorithms.
-    "aten._convolution.default": lambda *arguments: arguments[:9],
+    "aten.convolution.default": _as_general,
+    "aten._convolution.default": _as_general,
 }
 """For each target, what turns its arguments into those of `convolve`."""
 
 
-def _register(target: str, arrange: Callable[..., Any]) -> None:
+def _register(target: str, arrange: Callable[..., Layer]) -> None:
     @lowering(target)
-    def convolution(m: Maths, *arguments: Any) -> Array:
+    def convolution(m: Maths, *arguments: object) -> Array:
         return convolve(m, *arrange(*arguments))
 
 
-for _target, _arrange in CONVOLUTIONS.items():
+for _target, _arrange in CONVOLUTION_ARGUMENTS.items():
     _register(_target, _arrange)
 
 
 @lowering("aten.conv_tbc.default")
 def conv_tbc(m: Maths, x: Array, weight: Array, bias: Array, pad: int) -> Array:
     x, weight = m.permute(x, (1, 2, 0)), m.permute(weight, (2, 1, 0))
-    return m.permute(convolve(m, x, weight, bias, [1], [pad], [1], False, [0], 1), (2, 0, 1))
+    return m.permute(convolve(m, x, weight, bias, Geometry(padding=[pad])), (2, 0, 1))

@@ -99,7 +99,8 @@ def addmm(m: Maths, base: Array, a: Array, b: Array, beta: Scalar, alpha: Scalar
     scaled = [term if factor == 1 else m.mul(term, factor) for term, factor in terms]
     if len(scaled) == 2:
         return m.add(*scaled)
-    return m.expand(scaled[0] if scaled else m.constant(0, a.dtype), m.result.shape)
+    shape = (*a.shape[:-1], *b.shape[1:][-1:])
+    return m.expand(scaled[0] if scaled else m.constant(0, a.dtype), shape)
 
 
 @lowering("aten.addbmm.default")

@@ -4,79 +4,89 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeAlias
 
 import torch
+from torch._ops import OpOverload
 
+from tosagen.aten.categories import STRIDED_VIEWS, VIEWS
+from tosagen.aten.operands import TensorLike, Traced, tensors_in
 from tosagen.errors import UnsupportedError
+from tosagen.lowerings.base import by_name
+from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.lowerings.tensor.powers import hypot
 from tosagen.lowerings.tensor.trigonometry import atan2, cos, sin
-from tosagen.maths import Array, Maths
+from tosagen.maths import Array, Maths, Value
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_LOWERINGS: dict[str, Callable[..., Outcome]] = {}
+complex_lowering = partial(by_name, _LOWERINGS)
+"""Like `lowering`, for every overload, where an operand or the result is complex."""
 
-_LOWERINGS: dict[str, Callable[..., Any]] = {}
 # These only move or add up the elements of their first argument, so each part goes its own way.
-_PARTWISE = {
-    *("alias", "clone", "contiguous", "detach", "resolve_conj", "view", "reshape", "_unsafe_view"),
-    *("flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "t", "expand"),
-    *("slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind", "cat", "stack"),
-    *("flip", "roll", "repeat", "index", "index_select", "gather", "neg", "sum", "mean"),
-    *("cumsum", "diagonal", "unfold", "tril", "triu", "view_copy", "slice_copy", "select_copy"),
-}
+_PARTWISE = (
+    VIEWS
+    | STRIDED_VIEWS - {"as_strided"}
+    | {
+        *(
+            "resolve_conj",
+            "cat",
+            "stack",
+            "flip",
+            "roll",
+            "repeat",
+            "index",
+            "index_select",
+            "gather",
+        ),
+        *("neg", "sum", "mean", "cumsum", "tril", "triu"),
+    }
+)
 
 
-@dataclass(frozen=True)
-class Complex:
+@dataclass(eq=False)
+class Complex(Traced):
     real: Array
     imag: Array
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.real.shape)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.real.dtype.to_complex()
+    def __post_init__(self) -> None:
+        self.shape, self.dtype = tuple(self.real.shape), self.real.dtype.to_complex()
 
     def map(self, function: Callable[[Array], Array]) -> Complex:
         return Complex(function(self.real), function(self.imag))
 
 
-def complex_lowering(*names: str) -> Callable[[Function], Function]:
-    """Like `lowering`, for every overload, where an operand or the result is complex."""
-
-    def register(function: Function) -> Function:
-        _LOWERINGS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+Number: TypeAlias = TensorLike | complex
 
 
-def lower_complex(m: Maths, target: Any, args: list[Any]) -> Any:
-    """Lower a call on complex tensors, or return NotImplemented to decompose it."""
-    name = target.overloadpacket.__name__
-    if name in _PARTWISE and not any(isinstance(argument, torch.dtype) for argument in args):
-        first, *rest = args
+def lower_complex(call: Call) -> Outcome:
+    """Lower a call on complex tensors, or return DECLINED to decompose it."""
+    m, name, (first, *rest) = call.m, call.signature.base_name, call.args
+    plain = not any(isinstance(argument, torch.dtype | Complex) for argument in rest)
+    if call.name in _PARTWISE and plain:
         listed = isinstance(first, list | tuple)
-        pairs = [parts(m, x) for x in (first if listed else [first])]
+        pairs = [parts(m, x) for x in tensors_in([first])]
         sides = [pair.real for pair in pairs], [pair.imag for pair in pairs]
-        real, imag = (m.call(target, side if listed else side[0], *rest) for side in sides)
+        real, imag = (call.again([side if listed else side[0], *rest]) for side in sides)
         return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
-    if name not in _LOWERINGS or target.namespace != "aten":
-        if target._can_decompose():
-            return NotImplemented
+    if name not in _LOWERINGS or call.signature.namespace != "aten":
+        if isinstance(call.target, OpOverload) and call.target._can_decompose():
+            return DECLINED
         raise UnsupportedError(
-            f"{target} has no lowering for complex tensors; apply it to .real and .imag"
+            f"{call.target} has no lowering for complex tensors; apply it to .real and .imag"
         )
-    result = _LOWERINGS[name](m, *args)
+    result = _LOWERINGS[name](m, *call.args)
     if not isinstance(result, Complex):
         return result
-    shape, dtype = m.result.shape, m.result.dtype.to_real()
-    return result.map(lambda part: m.expand(m.cast(part, dtype), shape))
+    shape, dtype = call.result.shape, call.result.dtype
+    if dtype.is_complex:
+        return result.map(lambda part: m.expand(m.cast(part, dtype.to_real()), shape))
+    # A cast to a real type keeps the real part alone.
+    real = m.logical_or(result.real, result.imag) if dtype == torch.bool else result.real
+    return m.expand(real, shape)
 
 
-def parts(m: Maths, x: Any) -> Complex:
+def parts(m: Maths, x: Number) -> Complex:
     """Any operand as a complex one."""
     if isinstance(x, Complex):
         return x
@@ -84,11 +94,12 @@ def parts(m: Maths, x: Any) -> Complex:
         x = torch.tensor(x, dtype=torch.complex128)
     if isinstance(x, torch.Tensor) and x.is_complex():
         return Complex(x.real, x.imag)
+    assert isinstance(x, Array)
     return Complex(x, m.full(x.shape, 0, x.dtype))
 
 
-def _is_real(x: Any) -> bool:
-    return isinstance(x, int | float) or (hasattr(x, "dtype") and not x.dtype.is_complex)
+def _is_real(x: Number) -> bool:
+    return not (x.dtype.is_complex if isinstance(x, Traced | torch.Tensor) else type(x) is complex)
 
 
 @complex_lowering("complex")
@@ -142,19 +153,13 @@ def exp(m: Maths, x: Complex) -> Complex:
 
 
 @complex_lowering("to", "_to_copy", "type_as")
-def convert(m: Maths, x: Any, *destination: object) -> Complex | Array:
-    """A real type keeps the real part alone."""
-    if m.result.dtype.is_complex:
-        return parts(m, x)
-    if m.result.dtype == torch.bool:
-        return m.logical_or(x.real, x.imag)
-    return parts(m, x).real
+def convert(m: Maths, x: Number, *destination: object) -> Complex:
+    return parts(m, x)
 
 
 @complex_lowering("copy")
-def copy(m: Maths, x: Any, source: Any, non_blocking: bool) -> Complex | Array:
-    converted = convert(m, source)
-    return converted if isinstance(converted, Complex) else m.expand(converted, x.shape)
+def copy(m: Maths, x: Number, source: Number, non_blocking: bool) -> Complex:
+    return parts(m, source)
 
 
 @complex_lowering("constant_pad_nd")
@@ -165,7 +170,7 @@ def pad(m: Maths, x: Complex, amounts: list[int], value: complex) -> Complex:
 
 
 @complex_lowering("slice_scatter", "select_scatter")
-def scatter_slice(m: Maths, x: Any, source: Any, *place: int | None) -> Complex:
+def scatter_slice(m: Maths, x: Number, source: Number, *place: int | None) -> Complex:
     aten = torch.ops.aten
     target = aten.select_scatter.default if len(place) == 2 else aten.slice_scatter.default
     x, source = parts(m, x), parts(m, source)
@@ -174,22 +179,22 @@ def scatter_slice(m: Maths, x: Any, source: Any, *place: int | None) -> Complex:
 
 
 @complex_lowering("add")
-def add(m: Maths, x: Any, y: Any, alpha: complex) -> Complex:
+def add(m: Maths, x: Number, y: Number, alpha: complex) -> Complex:
     x, y = parts(m, x), parts(m, y) if alpha == 1 else mul(m, y, alpha)
     return Complex(m.add(x.real, y.real), m.add(x.imag, y.imag))
 
 
 @complex_lowering("sub")
-def sub(m: Maths, x: Any, y: Any, alpha: complex) -> Complex:
+def sub(m: Maths, x: Number, y: Number, alpha: complex) -> Complex:
     return add(m, x, y, -alpha)
 
 
 @complex_lowering("rsub")
-def rsub(m: Maths, x: Any, y: Any, alpha: complex) -> Complex:
+def rsub(m: Maths, x: Number, y: Number, alpha: complex) -> Complex:
     return add(m, y, x, -alpha)
 
 
-def _product(m: Maths, x: Any, y: Any, multiply: Callable[[Array, Array], Array]) -> Complex:
+def _product(m: Maths, x: Number, y: Number, multiply: Callable[[Array, Array], Array]) -> Complex:
     a, b = parts(m, x), parts(m, y)
     if _is_real(y):
         return a.map(lambda part: multiply(part, b.real))
@@ -202,20 +207,21 @@ def _product(m: Maths, x: Any, y: Any, multiply: Callable[[Array, Array], Array]
 
 
 @complex_lowering("mul")
-def mul(m: Maths, x: Any, y: Any) -> Complex:
+def mul(m: Maths, x: Number, y: Number) -> Complex:
     return _product(m, x, y, m.mul)
 
 
 @complex_lowering("matmul", "mm", "bmm")
-def matmul(m: Maths, x: Any, y: Any) -> Complex:
+def matmul(m: Maths, x: Number, y: Number) -> Complex:
     return _product(m, x, y, lambda a, b: m.call(torch.ops.aten.matmul.default, a, b))
 
 
 @complex_lowering("div")
-def div(m: Maths, x: Any, y: Any, rounding_mode: None = None) -> Complex:
+def div(m: Maths, x: Number, y: Number, rounding_mode: None = None) -> Complex:
     """PyTorch does not round complex quotients."""
-    if _is_real(y):
-        return parts(m, x).map(lambda part: m.div(part, y))
+    if isinstance(y, Value | torch.Tensor | int | float) and _is_real(y):
+        divisor = y
+        return parts(m, x).map(lambda part: m.div(part, divisor))
     y = parts(m, y)
     inverse = m.reciprocal(magnitude(m, y))
     direction = conjugate(m, y).map(lambda part: m.mul(part, inverse))

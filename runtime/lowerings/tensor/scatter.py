@@ -13,6 +13,7 @@ from tosagen.lowerings.tensor.indices import MASK_TYPES, as_rows, bounded, from_
 from tosagen.lowerings.tensor.scans import cumsum
 from tosagen.maths import Array, Maths, Operand, Scalar, Value
 from tosagen.maths.movement import axis
+from tosagen.maths.value import broadcast_shape
 
 Write = Callable[[Array, Array, Combine | None, bool], Array]
 
@@ -162,7 +163,7 @@ def _turns(m: Maths, mask: Array, count: int) -> Array:
 
 @lowering("aten.masked_scatter.default")
 def masked_scatter(m: Maths, x: Array, mask: Array, source: Array) -> Array:
-    shape = m.result.shape
+    shape = broadcast_shape(tuple(x.shape), tuple(mask.shape))
     mask = m.reshape(m.expand(mask, shape), [-1])
     source = m.reshape(source, [-1])
     if not source.numel():

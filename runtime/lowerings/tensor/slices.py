@@ -6,7 +6,8 @@ from itertools import accumulate
 import torch
 
 from tosagen.errors import UnsupportedError
-from tosagen.lowerings.base import lowering
+from tosagen.lowerings.base import lowering, node_lowering
+from tosagen.lowerings.call import Call
 from tosagen.lowerings.tensor.gather import take
 from tosagen.lowerings.tensor.indexed_writes import place
 from tosagen.lowerings.tensor.indices import from_front
@@ -39,10 +40,10 @@ def select(m: Maths, x: Array, dim: int, index: int | Value) -> Array:
     return m.select(x, dim, index)
 
 
-@lowering("aten.item.default", "aten._local_scalar_dense.default")
-def item(m: Maths, x: Array) -> Array:
+@node_lowering("aten.item.default", "aten._local_scalar_dense.default")
+def item(call: Call, x: Array) -> Array:
     """Export turns `x[i]`, for a rank-0 tensor `i`, into `select(x, 0, i.item())`."""
-    aten, node = torch.ops.aten, m.node
+    m, aten, node = call.m, torch.ops.aten, call.origin
     users = [user for user in node.users if isinstance(user.meta.get("val"), torch.Tensor)]
     slicers = (aten.select.int, aten.select_copy.int, aten.narrow.default)
     if not users or any(user.target not in slicers or node in user.args[3:] for user in users):

@@ -9,6 +9,8 @@ from tosagen.lowerings.tensor.indices import as_rows, from_rows
 from tosagen.lowerings.tensor.reductions import max_along, min_along
 from tosagen.lowerings.tensor.stable_sort import sort_rows
 from tosagen.maths import Array, Maths, Operand
+from tosagen.maths.reductions import axes
+from tosagen.maths.value import shape_of
 
 Found = tuple[Array, Array]
 """Values, and their positions in the input."""
@@ -116,7 +118,13 @@ def bucketize(m: Maths, x: Operand, bounds: Array, out_int32: bool, right: bool)
 
 
 def _quantile(
-    m: Maths, x: Array, q: Operand, dim: int | None, interpolation: str, ignore_nan: bool
+    m: Maths,
+    x: Array,
+    q: Operand,
+    dim: int | None,
+    keepdim: bool,
+    interpolation: str,
+    ignore_nan: bool,
 ) -> Array:
     rows = m.reshape(x, (1, -1)) if dim is None else as_rows(m, x, dim)
     length, ordered = rows.shape[1], sort_rows(m, rows, False)[0]
@@ -131,14 +139,18 @@ def _quantile(
         below, above = (gather(m, ordered, 1, whole(place)) for whole in (m.floor, m.ceil))
         weight = 0.5 if interpolation == "midpoint" else m.sub(place, m.floor(place))
         found = m.call(torch.ops.aten.lerp.Tensor, below, above, m.cast(weight, x.dtype))
-    return m.reshape(m.permute(found, (1, 0)), m.result.shape)
+    reduced = axes(dim, x.ndim)
+    kept = [
+        1 if at in reduced else n for at, n in enumerate(x.shape) if keepdim or at not in reduced
+    ]
+    return m.reshape(m.permute(found, (1, 0)), (*shape_of(q), *kept))
 
 
 @lowering("aten.quantile.default", "aten.quantile.scalar")
 def quantile(m: Maths, x: Array, q: Operand, dim: int | None, keepdim: bool, how: str) -> Array:
-    return _quantile(m, x, q, dim, how, ignore_nan=False)
+    return _quantile(m, x, q, dim, keepdim, how, ignore_nan=False)
 
 
 @lowering("aten.nanquantile.default", "aten.nanquantile.scalar")
 def nanquantile(m: Maths, x: Array, q: Operand, dim: int | None, keepdim: bool, how: str) -> Array:
-    return _quantile(m, x, q, dim, how, ignore_nan=True)
+    return _quantile(m, x, q, dim, keepdim, how, ignore_nan=True)

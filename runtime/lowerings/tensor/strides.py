@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import torch
 
 from tosagen.errors import UnsupportedError
-from tosagen.lowerings.base import lowering
+from tosagen.lowerings.base import node_lowering
+from tosagen.lowerings.call import Call
 from tosagen.lowerings.tensor.gather import take
 from tosagen.lowerings.tensor.indexed_writes import place
-from tosagen.maths import Array, Maths
+from tosagen.maths import Array
 
 
 def _addresses(shape: Sequence[int], strides: Sequence[int], offset: int) -> torch.Tensor:
@@ -19,12 +20,12 @@ def _addresses(shape: Sequence[int], strides: Sequence[int], offset: int) -> tor
 
 
 def _elements(
-    m: Maths, shape: Sequence[int], strides: Sequence[int], offset: int | None
+    call: Call, shape: Sequence[int], strides: Sequence[int], offset: int | None
 ) -> torch.Tensor:
     """Which of the input's elements, counted in row-major order, a strided view holds."""
-    if "as_strided" not in str(m.node.target):
+    if "as_strided" not in str(call.origin.target):
         raise UnsupportedError("PyTorch computes it from the layout of memory, which TOSA lacks")
-    traced = m.node.args[0].meta["val"]
+    traced = call.origin.all_input_nodes[0].meta["val"]
     held = _addresses(traced.shape, traced.stride(), traced.storage_offset()).flatten()
     wanted = _addresses(shape, strides, traced.storage_offset() if offset is None else offset)
     element_at = torch.full((int(max(held.max(), wanted.max())) + 1,), -1)
@@ -34,36 +35,37 @@ def _elements(
     return element_at[wanted]
 
 
-@lowering("aten.as_strided.default", "aten.as_strided_copy.default")
+@node_lowering("aten.as_strided.default", "aten.as_strided_copy.default")
 def as_strided(
-    m: Maths, x: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None
+    call: Call, x: Array, shape: Sequence[int], strides: Sequence[int], offset: int | None
 ) -> Array:
-    return take(m, m.reshape(x, [-1]), 0, _elements(m, shape, strides, offset))
+    return take(call.m, call.m.reshape(x, [-1]), 0, _elements(call, shape, strides, offset))
 
 
-@lowering("aten.as_strided_scatter.default")
+@node_lowering("aten.as_strided_scatter.default")
 def as_strided_scatter(
-    m: Maths,
+    call: Call,
     x: Array,
     source: Array,
     shape: Sequence[int],
     strides: Sequence[int],
     offset: int | None,
 ) -> Array:
-    source, elements = m.cast(source, x.dtype), _elements(m, shape, strides, offset)
+    m = call.m
+    source, elements = m.cast(source, x.dtype), _elements(call, shape, strides, offset)
     return m.reshape(place(m, m.reshape(x, [-1]), 0, elements, m.reshape(source, [-1])), x.shape)
 
 
-@lowering("aten.resize.default")
-def resize(m: Maths, x: Array, shape: Sequence[int], memory_format: object) -> Array:
+@node_lowering("aten.resize.default")
+def resize(call: Call, x: Array, shape: Sequence[int], memory_format: object) -> Array:
     """What lies beyond the input is uninitialised in PyTorch, and zero here."""
-    traced = m.node.args[0].meta["val"]
+    traced = call.origin.all_input_nodes[0].meta["val"]
     if not traced.is_contiguous() or memory_format not in (None, torch.contiguous_format):
         raise UnsupportedError("only a contiguous tensor can be resized")
-    flat = m.reshape(x, [-1])
-    return m.reshape(m.pad(flat, [(0, m.result.numel() - x.numel())]), shape)
+    m, flat = call.m, call.m.reshape(x, [-1])
+    return m.reshape(m.pad(flat, [(0, call.result.numel() - x.numel())]), shape)
 
 
-@lowering("aten.resize_as.default")
-def resize_as(m: Maths, x: Array, other: Array, memory_format: object) -> Array:
-    return resize(m, x, other.shape, memory_format)
+@node_lowering("aten.resize_as.default")
+def resize_as(call: Call, x: Array, other: Array, memory_format: object) -> Array:
+    return resize(call, x, other.shape, memory_format)

@@ -12,7 +12,7 @@ from tosagen.aten.dtypes import TORCH_TYPES, TOSA_TYPES, to_numpy, to_torch
 from tosagen.aten.signatures import signature
 from tosagen.core.definition import OperatorDefinition
 from tosagen.core.graph import Tensor, TosaGraph
-from tosagen.core.parameters import Parameter
+from tosagen.core.parameters import Output, Parameter
 from tosagen.core.specification import TosaSpecification
 from tosagen.core.versions import backends
 from tosagen.errors import TosagenError
@@ -85,8 +85,12 @@ def _schema(definition: OperatorDefinition) -> str:
 
 
 def _call(
-    spec: TosaSpecification, definition: OperatorDefinition, run: bool, *args: Any, **kwargs: Any
-) -> Any:
+    spec: TosaSpecification,
+    definition: OperatorDefinition,
+    run: bool,
+    *args: object,
+    **kwargs: object,
+) -> object:
     schema = signature(getattr(torch.ops.tosa, definition.name).default)
     given = dict(zip(schema.names, schema.bind(args, kwargs), strict=True))
     out_dtype, like = given.pop("out_dtype"), given.pop("like")
@@ -114,14 +118,19 @@ class _LoneOperator:
         self._real = real
         self._inputs: list[torch.Tensor] = []
 
-    def add(self, given: Mapping[str, Any], out_dtype: Any, like: Any) -> list[Tensor]:
+    def add(
+        self,
+        given: Mapping[str, object],
+        out_dtype: torch.dtype | None,
+        like: list[torch.Tensor] | None,
+    ) -> list[Tensor]:
         graph, definition = self._graph, self._definition
         arguments = {
             name: self._argument(definition.parameter(name), value)
             for name, value in given.items()
             if value is not None
         }
-        outputs: list[Any] | None = None
+        outputs: list[Output] | None = None
         if like is not None:
             outputs = [graph.add_intermediate(t.shape, TOSA_TYPES[t.dtype]) for t in like]
         elif out_dtype is not None:
@@ -133,7 +142,7 @@ class _LoneOperator:
         arrays = ReferenceModel(write(self._graph)).run([to_numpy(t) for t in self._inputs])
         return [to_torch(array) for array in arrays]
 
-    def _argument(self, parameter: Parameter, value: Any) -> Any:
+    def _argument(self, parameter: Parameter, value: Any) -> object:
         if parameter.kind == "graph":
             raise TosagenError(f"{self._definition.name}: use torch.cond or torch.while_loop")
         if parameter.is_list:
@@ -142,7 +151,7 @@ class _LoneOperator:
             return DType.__members__.get(value, value)
         return self._operand(parameter, value)
 
-    def _operand(self, parameter: Parameter, value: Any) -> Any:
+    def _operand(self, parameter: Parameter, value: object) -> object:
         if not isinstance(value, torch.Tensor):
             return value
         dtype = self._dtype(parameter, value.dtype)

@@ -1,14 +1,13 @@
 """PyTorch's element types against TOSA's and NumPy's."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 
 from tosagen.aten.operands import TensorLike
 from tosagen.core.dtypes import NUMPY_TYPES
+from tosagen.core.graph import NDArray
 from tosagen.generated.enums import DType
 
 TOSA_TYPES: dict[torch.dtype, DType] = {
@@ -39,7 +38,7 @@ _BIT_PATTERNS = {
 }
 
 
-def to_numpy(tensor: torch.Tensor) -> npt.NDArray[Any]:
+def to_numpy(tensor: torch.Tensor) -> NDArray:
     """View a tensor as an array, sharing its memory where it is on the CPU."""
     if tensor.dtype in _BIT_PATTERNS:
         bits = tensor.detach().view(_BIT_PATTERNS[tensor.dtype]).numpy(force=True)
@@ -47,7 +46,7 @@ def to_numpy(tensor: torch.Tensor) -> npt.NDArray[Any]:
     return tensor.numpy(force=True)
 
 
-def to_torch(array: npt.NDArray[Any]) -> torch.Tensor:
+def to_torch(array: NDArray) -> torch.Tensor:
     """Copy an array into a tensor."""
     array = np.array(array, order="C")
     for dtype, bits in _BIT_PATTERNS.items():

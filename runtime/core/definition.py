@@ -86,12 +86,12 @@ class OperatorDefinition:
             types = self._selected[key] = self._table.select(spec, given)
         return types
 
-    def bind(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
+    def bind(self, inputs: Sequence[object], attributes: Mapping[str, object]) -> dict[str, object]:
         """Give the neutral arguments for inputs in the spec's order, and attributes by name.
 
         An input may be among the attributes instead, and trailing ones may take their defaults.
         """
-        arguments: dict[str, Any] = {}
+        arguments: dict[str, object] = {}
         for name, value in attributes.items():
             if name not in self.implied:
                 parameter = self.parameter(name)
@@ -108,14 +108,14 @@ class OperatorDefinition:
     def emit(
         self,
         graph: TosaGraph,
-        arguments: Mapping[str, Any],
+        arguments: Mapping[str, object],
         outputs: Sequence[Output] | None = None,
     ) -> list[Tensor]:
         """Check the operator and add it. An argument that is None counts as not given."""
         return self.call(graph, self.keywords(graph.spec, arguments), outputs)
 
     def call(
-        self, graph: TosaGraph, keywords: dict[str, Any], outputs: Sequence[Output] | None
+        self, graph: TosaGraph, keywords: dict[str, object], outputs: Sequence[Output] | None
     ) -> list[Tensor]:
         """Call the generated function, with outputs given by their place."""
         if self.outputs and self.outputs[0].is_list:
@@ -130,11 +130,13 @@ class OperatorDefinition:
         result = self.function(graph, **keywords)
         return [result] if isinstance(result, Tensor) else list(result or ())
 
-    def keywords(self, spec: TosaSpecification, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def keywords(
+        self, spec: TosaSpecification, arguments: Mapping[str, object]
+    ) -> dict[str, object]:
         """Turn version-neutral arguments into those of the generated function."""
         if self.unwritable:
             raise UnsupportedError(self.unwritable)
-        keywords: dict[str, Any] = {}
+        keywords: dict[str, object] = {}
         for name, value in arguments.items():
             if value is None:
                 continue
@@ -182,7 +184,7 @@ class OperatorDefinition:
         return arguments
 
     def _distribute(
-        self, inputs: Sequence[Any], slots: Sequence[Parameter], least: int
+        self, inputs: Sequence[object], slots: Sequence[Parameter], least: int
     ) -> dict[str, Any]:
         """Name positional inputs. A list takes those that the other slots leave."""
         values = list(inputs)
@@ -197,14 +199,14 @@ class OperatorDefinition:
             raise TosagenError(f"{self.name} takes {expected}, and got {len(inputs)}")
         return {slot.neutral: value for slot, value in zip(slots, values, strict=False)}
 
-    def _mapped(self, name: str, value: Any, values: Mapping[Any, Any]) -> Any:
+    def _mapped(self, name: str, value: object, values: Mapping[Hashable, object]) -> object:
         if not isinstance(value, Hashable) or value not in values:
             choices = " or ".join(map(str, values))
             raise UnsupportedError(f"{self.name}: in this version {name} is {choices}, not {value}")
         return values[value]
 
     def _check_implied(
-        self, spec: TosaSpecification, name: str, arguments: Mapping[str, Any]
+        self, spec: TosaSpecification, name: str, arguments: Mapping[str, object]
     ) -> None:
         if name not in self.implied:
             known = ", ".join(self._taken) or "none"
@@ -221,7 +223,7 @@ class OperatorDefinition:
             )
 
     @staticmethod
-    def _is_implied(implied: Implied, value: Any, dtype: DType | None) -> bool:
+    def _is_implied(implied: Implied, value: object, dtype: DType | None) -> bool:
         if implied.floats_only and dtype is not None and not is_float(dtype):
             return True
         return bool(value == (dtype if implied.type_of else implied.value))
@@ -257,7 +259,7 @@ def _decode(parameter: Parameter, attributes: Mapping[str, Any], inputs: Sequenc
     return value
 
 
-def _is_list_of_operands(value: Any) -> bool:
+def _is_list_of_operands(value: object) -> bool:
     return isinstance(value, list | tuple) and not any(isinstance(item, int) for item in value)
 
 

@@ -103,7 +103,7 @@ class TosaGraph:
             self.origin = former
 
     def add_const(
-        self, shape: Sequence[int], dtype: DType, values: Any, name: str | None = None
+        self, shape: Sequence[int], dtype: DType, values: object, name: str | None = None
     ) -> Tensor:
         """Add a constant. `values` fill `shape` in row-major order, or are one number."""
         data = as_array(values, dtype, tuple(shape))
@@ -123,9 +123,9 @@ class TosaGraph:
     def add_operator(
         self,
         op: str,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        attributes: Mapping[str, Any] | None = None,
+        inputs: Sequence[object],
+        outputs: Sequence[object],
+        attributes: Mapping[str, object] | None = None,
     ) -> None:
         """Add an operator. Operands are tensors, `TosaArg`s or names, in the spec's order.
 
@@ -158,7 +158,7 @@ class TosaGraph:
     def emit(
         self,
         op: str,
-        arguments: Mapping[str, Any],
+        arguments: Mapping[str, object],
         outputs: Sequence[Tensor | DType | None] | None = None,
     ) -> list[Tensor]:
         """Add an operator from version-neutral arguments, and return its outputs.
@@ -206,7 +206,7 @@ class TosaGraph:
         tensor = self.tensors[name] = Tensor(name, shape, dtype, data)
         return tensor
 
-    def _operand(self, operand: Any) -> Any:
+    def _operand(self, operand: object) -> Any:
         if isinstance(operand, str):
             if operand not in self.tensors:
                 raise TosagenError(f"the graph has no tensor named {operand!r}")

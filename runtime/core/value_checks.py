@@ -38,20 +38,20 @@ class ValueChecks:
         if value > self.level.get(limit, value):
             raise self._over_level(f"{what} is {value}", value, limit)
 
-    def flag(self, name: str, value: Any) -> bool:
+    def flag(self, name: str, value: object) -> bool:
         if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
             raise self.error(f"{name} must be True or False, not {value!r}")
         return bool(value)
 
-    def text(self, name: str, value: Any) -> str:
+    def text(self, name: str, value: object) -> str:
         if not isinstance(value, str):
             raise self.error(f"{name} must be a string, not {value!r}")
         return value
 
-    def blob(self, name: str, value: Any) -> bytes:
+    def blob(self, name: str, value: object) -> bytes:
         return bytes(value) if isinstance(value, bytes) else self.text(name, value).encode()
 
-    def subgraph(self, name: str, value: Any) -> TosaGraph:
+    def subgraph(self, name: str, value: object) -> TosaGraph:
         if not isinstance(value, TosaGraph) or value is self.graph:
             raise self.error(f"{name} must be a graph from add_subgraph, not {value!r}")
         if value.spec != self.graph.spec:
@@ -59,7 +59,7 @@ class ValueChecks:
         self.limit("the nesting depth", self.graph.depth + 1, "MAX_NESTING")
         return value
 
-    def member(self, name: str, value: Any) -> Member:
+    def member(self, name: str, value: object) -> Member:
         """Check a value of an enum, and that the target has the extension that it needs."""
         members = self.definition.parameter(name).members or {}
         member = members.get(value) if isinstance(value, str) else None
@@ -89,7 +89,7 @@ class ValueChecks:
         wire = self.graph.spec.wire
         return UnsupportedError(f"{self.definition.name}: the {wire} file format lacks {what}")
 
-    def data(self, name: str, value: Any) -> NDArray:
+    def data(self, name: str, value: object) -> NDArray:
         """Give the values of a constant, however it was given."""
         if isinstance(value, Tensor):
             if value.data is None:
@@ -124,7 +124,7 @@ class ValueChecks:
         return items
 
     def integer(
-        self, name: str, value: Any, dtype: DType = DType.INT32, unsigned: bool = False
+        self, name: str, value: object, dtype: DType = DType.INT32, unsigned: bool = False
     ) -> int:
         """Give one integer that fits in `dtype`. If `unsigned`, its bits are read so."""
         if unsigned and dtype in _UNSIGNED_BITS:
@@ -136,7 +136,7 @@ class ValueChecks:
         self.length(name, items, 1)
         return items[0]
 
-    def number(self, name: str, value: Any, dtype: DType) -> float:
+    def number(self, name: str, value: object, dtype: DType) -> float:
         """Give one number, rounded to `dtype` if that is a float type."""
         if dtype in INTEGER_RANGES:
             return self.integer(name, value, dtype)
@@ -144,7 +144,7 @@ class ValueChecks:
         self.length(name, range(array.size), 1)
         return float(self.fitted(name, array, dtype, ()))
 
-    def length(self, name: str, items: Sequence[Any], expected: int) -> None:
+    def length(self, name: str, items: Sequence[object], expected: int) -> None:
         if len(items) != expected:
             raise self.error(f"{name} must have length {expected}, not {len(items)}")
 
@@ -182,7 +182,7 @@ class ValueChecks:
                 raise self._over_level(f"{name} holds {extreme}", bits, "MAX_LOG2_SIZE")
         return self._short_constant(tuple(items), DType.SHAPE)
 
-    def shape_values(self, name: str, values: Any) -> list[Tensor]:
+    def shape_values(self, name: str, values: object) -> list[Tensor]:
         if not isinstance(values, list | tuple):
             raise self.error(f"{name} must be a list of shapes, not {values!r}")
         return [self.shape_value(name, value) for value in values]
@@ -191,7 +191,7 @@ class ValueChecks:
         values = _shared_array(items, dtype) if len(items) <= _CACHED_LENGTH else items
         return self.graph.add_const((len(items),), dtype, values)
 
-    def _signed(self, name: str, value: Any, dtype: DType) -> int:
+    def _signed(self, name: str, value: object, dtype: DType) -> int:
         """Give the signed integer with the bits of a value, which may be given either way."""
         number = self.integer(name, value)
         half = 1 << (_UNSIGNED_BITS[dtype] - 1)

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 else:
     Node = object  # Generated modules annotate with it, and import without torch.
 
-InputBuilder = Callable[["Node", "TosaGraph", Sequence[TosaArg], TosaArg, TosaSpecification], Any]
+InputBuilder = Callable[
+    ["Node", "TosaGraph", Sequence[TosaArg], TosaArg, TosaSpecification], object
+]
 
 
 class _EverySpecification:
@@ -101,7 +103,7 @@ class NodeVisitor:
         tosa_op: str,
         inputs: Sequence[Any],
         output: Any,
-        attr_kwargs: Mapping[str, Any] | None = None,
+        attr_kwargs: Mapping[str, object] | None = None,
         extra_input_builders: Sequence[InputBuilder] | None = None,
     ) -> None:
         """Add one operator through its generated checks, traced to `node` for the debug hook."""
@@ -156,7 +158,7 @@ class Binding:
     recipe: str
     arguments: Mapping[str, str]
     """The ATen argument that gives each of the operator's arguments."""
-    constants: Mapping[str, Any] = field(default_factory=dict)
+    constants: Mapping[str, object] = field(default_factory=dict)
     """Fixed arguments of the operator. The recipe supplies any that is None."""
     quantized: str | None = None
     """The integer lowering for quantised operands."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from hashlib import sha256
-from typing import Any
 
 import numpy as np
 
@@ -59,7 +58,7 @@ class ConstantPool:
         return self._digests[key]
 
 
-def _memory(data: NDArray) -> tuple[Any, ...]:
+def _memory(data: NDArray) -> tuple[object, ...]:
     """Name the bytes that an array reads, in its order. The pool keeps them from being reused."""
     address = data.__array_interface__["data"][0]
     return (

@@ -1,7 +1,6 @@
 """The arguments with which a convolution also does the work of a neighbour."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ _CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D")
 _FOLDED_TYPES = (DType.FP32, DType.FP16, DType.BF16)
 
 
-def with_padding(pad: Operator, convolution: Operator) -> dict[str, Any] | None:
+def with_padding(pad: Operator, convolution: Operator) -> dict[str, object] | None:
     """Take over a PAD that puts zeros round the image, less wide than the kernel."""
     if pad.op != "PAD" or convolution.op not in ("CONV2D", "DEPTHWISE_CONV2D"):
         return None
@@ -35,7 +34,7 @@ def with_padding(pad: Operator, convolution: Operator) -> dict[str, Any] | None:
 
 def with_channel_constants(
     graph: TosaGraph, result: Tensor, op: str, values: NDArray, uses: Counter[Tensor]
-) -> dict[str, Any] | None:
+) -> dict[str, object] | None:
     """Take over the ADD, SUB or MUL of `result` by a value for each channel, as in a batch norm."""
     convolution = result.producer
     if convolution is None or convolution.op not in _CONVOLUTIONS or uses[result] > 1:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tosagen.core.graph import NDArray, Operator, Tensor, TosaGraph
 from tosagen.generated.enums import DType
 
 
-def known_values(argument: Any) -> NDArray | None:
+def known_values(argument: object) -> NDArray | None:
     """Give an argument's values, flat, or None if they are computed at run time."""
     data = argument.data if isinstance(argument, Tensor) else np.asarray(argument)
     return None if data is None else data.reshape(-1)
@@ -39,7 +38,7 @@ def emit_for(
     graph: TosaGraph,
     cause: Operator | None,
     op: str,
-    arguments: Mapping[str, Any],
+    arguments: Mapping[str, object],
     outputs: Sequence[Tensor | DType],
 ) -> Operator:
     """Add a checked operator that is traced to the same source line as `cause`."""

@@ -1,7 +1,6 @@
 """Merge an operator with the one before it, when nothing else reads that one's result."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -68,7 +67,7 @@ class _Fusion:
         return True
 
     def _emit(
-        self, cause: Operator, op: str, arguments: Mapping[str, Any], output: Tensor | DType
+        self, cause: Operator, op: str, arguments: Mapping[str, object], output: Tensor | DType
     ) -> Tensor:
         merged = emit_for(self.graph, cause, op, arguments, [output])
         replace_inputs(merged, [self.pool.share(t) for t in merged.inputs])
@@ -76,7 +75,7 @@ class _Fusion:
         return merged.outputs[0]
 
 
-def _one_clamp(first: Operator, second: Operator) -> dict[str, Any] | None:
+def _one_clamp(first: Operator, second: Operator) -> dict[str, object] | None:
     if first.op != "CLAMP" or second.op != "CLAMP":
         return None
     if len({clamp.arguments.get("nan_mode", "PROPAGATE") for clamp in (first, second)}) > 1:
@@ -86,7 +85,7 @@ def _one_clamp(first: Operator, second: Operator) -> dict[str, Any] | None:
     return {**first.arguments, "min_val": low, "max_val": high}
 
 
-def _one_table(first: Operator, second: Operator) -> dict[str, Any] | None:
+def _one_table(first: Operator, second: Operator) -> dict[str, object] | None:
     if "TABLE" not in (first.op, second.op) or second.inputs[0].dtype != DType.INT8:
         return None
     inner, outer = _as_table(first), _as_table(second)

@@ -78,7 +78,7 @@ def arguments_in(frame: Frame, operator: Operator, operands: list[Tensor]) -> di
     return arguments
 
 
-def _integers(argument: Any) -> list[int]:
+def _integers(argument: object) -> list[int]:
     values = known_values(argument)
     assert values is not None
     return [int(value) for value in values]

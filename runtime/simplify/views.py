@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tosagen.core.graph import Operator, Shape, Tensor, TosaGraph
 from tosagen.generated.enums import DType
@@ -64,7 +64,7 @@ class Emitter:
         return operator.outputs
 
     def emit(
-        self, cause: Operator | None, op: str, arguments: Mapping[str, Any], dtype: DType
+        self, cause: Operator | None, op: str, arguments: Mapping[str, object], dtype: DType
     ) -> Tensor:
         operator = emit_for(self._graph, cause, op, arguments, [dtype])
         self._graph.operators.pop()

@@ -33,7 +33,7 @@ def serialize(blocks: list[Block], spec: TosaSpecification, schema: Schema) -> b
     return _Encoder(schema).finish(root)
 
 
-def _block(block: Block, schema: Schema) -> dict[str, Any]:
+def _block(block: Block, schema: Schema) -> dict[str, object]:
     return {
         "name": block.name,
         "operators": map(_operator, block.steps),
@@ -43,7 +43,7 @@ def _block(block: Block, schema: Schema) -> dict[str, Any]:
     }
 
 
-def _operator(step: Step) -> dict[str, Any]:
+def _operator(step: Step) -> dict[str, object]:
     return {
         "op": step.opcode,
         "attribute": step.table and (step.table, step.operator.attributes),
@@ -52,8 +52,8 @@ def _operator(step: Step) -> dict[str, Any]:
     }
 
 
-def _tensor(tensor: Tensor, block: Block, schema: Schema) -> dict[str, Any]:
-    fields: dict[str, Any] = {"name": tensor.name, "shape": tensor.shape, "type": tensor.dtype}
+def _tensor(tensor: Tensor, block: Block, schema: Schema) -> dict[str, object]:
+    fields: dict[str, object] = {"name": tensor.name, "shape": tensor.shape, "type": tensor.dtype}
     if tensor.data is not None and not is_weight(tensor):
         fields["data"] = pack(tensor.data, tensor.dtype, schema).tobytes()
     if tensor in block.variables:
@@ -69,7 +69,7 @@ class _Encoder:
         self._builder = flatbuffers.Builder()
         self._vectors: dict[tuple[bytes, int, int], int] = {}
 
-    def finish(self, root: Mapping[str, Any]) -> bytes:
+    def finish(self, root: Mapping[str, object]) -> bytes:
         self._builder.Finish(self._table(self._schema.root, root), self._schema.identifier)
         return bytes(self._builder.Output())
 

@@ -7,13 +7,12 @@ from difflib import get_close_matches
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 import tosagen
 from tosagen.aten.analysis import QUANTIZE_NAMESPACE
 from tosagen.aten.decomposition import decomposition_of
-from tosagen.aten.signatures import functional_twin, signature
+from tosagen.aten.signatures import Target, functional_twin, signature
 from tosagen.core.specification import TosaSpecification
 from tosagen.core.visitor import NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError
@@ -52,7 +51,7 @@ def as_text(facts: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _overloads(name: str, visitors: dict[str, NodeVisitor]) -> list[OpOverload[..., Any]]:
+def _overloads(name: str, visitors: dict[str, NodeVisitor]) -> list[Target]:
     namespace, base, *chosen = name.split(".")
     if namespace == QUANTIZE_NAMESPACE:
         from torch.ao.quantization.fx import _decomposed  # noqa: F401
@@ -71,11 +70,11 @@ def _overloads(name: str, visitors: dict[str, NodeVisitor]) -> list[OpOverload[.
     return targets
 
 
-def _writes_out(target: OpOverload[..., Any]) -> bool:
+def _writes_out(target: Target) -> bool:
     return any(argument.is_out for argument in target._schema.arguments)
 
 
-def _route(target: OpOverload[..., Any], visitors: dict[str, NodeVisitor]) -> str | None:
+def _route(target: Target, visitors: dict[str, NodeVisitor]) -> str | None:
     schema = signature(target)
     visitor = visitors.get(schema.name)
     if isinstance(visitor, OperatorVisitor):
@@ -93,7 +92,7 @@ def _route(target: OpOverload[..., Any], visitors: dict[str, NodeVisitor]) -> st
     return "expanded by PyTorch's decomposition" if decomposition_of(target) else None
 
 
-def _trial(target: OpOverload[..., Any], spec: TosaSpecification) -> dict[str, Any]:
+def _trial(target: Target, spec: TosaSpecification) -> dict[str, object]:
     """Lower one made-up call, if PyTorch accepts one."""
     for dtype in _TRIAL_TYPES:
         for shape in _TRIAL_SHAPES:
@@ -104,10 +103,10 @@ def _trial(target: OpOverload[..., Any], spec: TosaSpecification) -> dict[str, A
 
 def _outcome(
     exported: ExportedProgram, spec: TosaSpecification, shape: tuple[int, ...], dtype: torch.dtype
-) -> dict[str, Any]:
+) -> dict[str, object]:
     quantize = dtype.is_floating_point and not spec.support_float()
     kind = "quantised int8" if quantize else str(dtype).removeprefix("torch.")
-    facts: dict[str, Any] = {"trial": f"{kind}{list(shape)}"}
+    facts: dict[str, object] = {"trial": f"{kind}{list(shape)}"}
     try:
         if quantize:
             exported = tosagen.quantize(exported, [exported.example_inputs[0]], spec)
@@ -119,7 +118,7 @@ def _outcome(
 
 
 def _export_call(
-    target: OpOverload[..., Any], shape: tuple[int, ...], dtype: torch.dtype
+    target: Target, shape: tuple[int, ...], dtype: torch.dtype
 ) -> ExportedProgram | None:
     required = [a for a in target._schema.arguments if not a.has_default_value()]
     kinds = [str(argument.type) for argument in required]
@@ -128,7 +127,7 @@ def _export_call(
     inputs = tuple(values.to(dtype) for values in noise)
 
     class Trial(torch.nn.Module):
-        def forward(self, *tensors: torch.Tensor) -> Any:
+        def forward(self, *tensors: torch.Tensor) -> object:
             given = iter(tensors)
             return target(
                 *(next(given).clone() if k == "Tensor" else _TRIAL_VALUES.get(k) for k in kinds)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -41,7 +40,7 @@ def convolve_once(
     bias: Array | None,
     arithmetic: Arithmetic,
     channels: slice,
-    **geometry: Any,
+    **geometry: object,
 ) -> Array:
     """Emit one convolution operator on operands that are already in TOSA's layout."""
     source, kernel = m.tensor(x), m.tensor(weight)

@@ -72,7 +72,9 @@ def prelu(m: Maths, x: Array, weight: Array) -> Array:
 
 
 @lowering("aten.rrelu.default")
-def rrelu(m: Maths, x: Array, lower: float, upper: float, training: bool, generator: Any) -> Array:
+def rrelu(
+    m: Maths, x: Array, lower: float, upper: float, training: bool, generator: object
+) -> Array:
     refuse_training("RReLU", training)
     return leaky_relu(m, x, (lower + upper) / 2)
 

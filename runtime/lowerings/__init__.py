@@ -1,1 +1,1 @@
-"""Lowerings that take several TOSA operators, and the recipes that bindings name."""
+"""Lowerings of ATen operators: by several TOSA operators, or around the one that is bound."""

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 REPOSITORY = Path(__file__).resolve().parents[1]
 RESULTS = REPOSITORY / "benchmarks" / "results"
 SPECS = {"float": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT"}
+PEER_SPECS = SPECS | {"u55": "TOSA-1.0+INT+int16+int4+u55"}
 
 _FORMAT = 1
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")

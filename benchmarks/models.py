@@ -198,6 +198,16 @@ def stack(blocks: int, width: int) -> Example:
     return _finish(nn.Sequential(*layers), torch.randn(1, 8, width))
 
 
+def calibration_samples(inputs: tuple[torch.Tensor, ...]) -> list[tuple[torch.Tensor, ...]]:
+    """Give 16 samples: the example, and 15 with its values in other orders."""
+    generator = torch.Generator().manual_seed(0)
+
+    def shuffled(x: torch.Tensor) -> torch.Tensor:
+        return x.flatten()[torch.randperm(x.numel(), generator=generator)].view_as(x)
+
+    return [inputs, *(tuple(map(shuffled, inputs)) for _ in range(15))]
+
+
 MODELS: dict[str, Callable[[], Example]] = {
     build.__name__: build
     for build in (

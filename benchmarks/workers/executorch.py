@@ -15,23 +15,36 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_submodules
+from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from benchmarks.harness import SPECS, timed
-from benchmarks.models import MODELS
+from benchmarks.harness import PEER_SPECS, Figures, timed
+from benchmarks.models import MODELS, calibration_samples
+
+
+def quantize(
+    exported: ExportedProgram, samples: list[tuple[torch.Tensor, ...]], spec: TosaCompileSpec
+) -> ExportedProgram:
+    quantizer = TOSAQuantizer(spec)
+    quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
+    prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
+    with torch.no_grad():
+        for sample in samples:
+            prepared(*sample)
+    return torch.export.export(convert_pt2e(prepared), samples[0])
 
 
 def main(name: str, mode: str, folder: Path) -> None:
     module, inputs = MODELS[name]()
     exported = torch.export.export(module, inputs)
-    compile_spec = TosaCompileSpec(SPECS[mode])
+    compile_spec = TosaCompileSpec(PEER_SPECS[mode])
+    figures: Figures = {"version": version("executorch")}
+    if mode != "float":
+        samples = calibration_samples(inputs)
+        exported, figures["quantize_seconds"] = timed(
+            lambda: quantize(exported, samples, compile_spec)
+        )
     if mode == "int8":
-        quantizer = TOSAQuantizer(compile_spec)
-        quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
-        prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
-        with torch.no_grad():
-            prepared(*inputs)
-        exported = torch.export.export(convert_pt2e(prepared), inputs)
         torch.export.save(exported, folder / f"{name}.pt2")
     edge, seconds = timed(
         lambda: to_edge_transform_and_lower(
@@ -49,8 +62,7 @@ def main(name: str, mode: str, folder: Path) -> None:
         node.op == "call_function" and "aten." in str(node.target)
         for node in graph_module.graph.nodes
     )
-    figures = {"seconds": seconds, "files": files, "outside": outside}
-    print(json.dumps(figures | {"version": version("executorch")}))
+    print(json.dumps(figures | {"seconds": seconds, "files": files, "outside": outside}))
 
 
 if __name__ == "__main__":

@@ -84,6 +84,8 @@ class Tuning:
     """This many channels are written at once."""
     pixels_at_once: int
     """Neighbouring pixels of a row are computed in groups of this many."""
+    taps_at_once: int
+    """With few input channels, a kernel's taps are multiplied in groups of this many."""
     fast_reduce_max: int
     """REDUCE_MAX of int32 is slow along an axis longer than this."""
     small_constant: int

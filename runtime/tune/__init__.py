@@ -1,0 +1,29 @@
+"""Recast a graph, exactly, in forms that its NPU runs faster."""
+
+from tosagen.core.graph import Operator, Tensor, TosaGraph
+from tosagen.legalize.measures import kernel_of
+from tosagen.legalize.rewriter import Rewriter
+from tosagen.legalize.windows import sideways
+from tosagen.simplify import simplify
+from tosagen.tune.channels import drop_idle_channels
+from tosagen.tune.thin_inputs import fill_input_lanes
+
+_WINDOWED = ("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D")
+
+
+def tune(graph: TosaGraph) -> TosaGraph:
+    """Rewrite a simplified graph in place, if its target is an NPU."""
+    if graph.spec.npu is None:
+        return graph
+    drop_idle_channels(graph)
+    changes = [Rewriter(graph).run(rule) for rule in (_column_as_row, fill_input_lanes)]
+    return simplify(graph) if any(changes) else graph
+
+
+def _column_as_row(r: Rewriter, operator: Operator) -> Tensor | None:
+    """Pixels are computed in groups along a row, so an image one pixel wide is laid down."""
+    if operator.op not in _WINDOWED or r.graph.spec.tuning.pixels_at_once == 1:
+        return None
+    _, height, width, _ = operator.inputs[0].shape
+    column = width == operator.outputs[0].shape[2] == kernel_of(operator)[1] == 1
+    return sideways(r, operator, 1) if column and height > 1 else None

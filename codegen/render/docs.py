@@ -10,6 +10,7 @@ from tosagen.codegen.render.names import dtype_name
 from tosagen.codegen.render.plan import OperatorPlan
 from tosagen.codegen.render.target import Target
 from tosagen.codegen.render.templating import render
+from tosagen.npu.reading import built_in_npus, npu_families
 
 
 def render_operator_docs(specs: Sequence[Spec], facts: Facts | None = None) -> str:
@@ -25,10 +26,31 @@ def render_operator_docs(specs: Sequence[Spec], facts: Facts | None = None) -> s
             "name": name,
             "targets": sorted(b.target for b in bindings if b.operator == name),
             "versions": list(map(_version_of, plans[name])),
+            "npus": _on_npus(name),
         }
         for name in sorted(plans)
     ]
-    return render("operators.md", versions=list(map(_summary, targets)), operators=operators)
+    versions = list(map(_summary, targets))
+    return render("operators.md", versions=versions, npus=_npus(), operators=operators)
+
+
+def _npus() -> list[dict[str, object]]:
+    names = [name for name in built_in_npus() if not name.startswith("+")]
+    return [
+        {"npu": npu, "names": [n for n in names if built_in_npus()[n].family == npu.family]}
+        for npu in npu_families()
+    ]
+
+
+def _on_npus(op: str) -> dict[str, list[str]]:
+    """Say what the NPUs take of an operator, with the families of which each is true."""
+    families: dict[str, list[str]] = {}
+    for npu in npu_families():
+        limits = npu.operators.get(op)
+        conditions = "; ".join(limits.phrases()) if limits else ""
+        text = f"Yes, if {conditions}" if conditions else "Yes" if limits else "No"
+        families.setdefault(text, []).append(npu.family)
+    return families
 
 
 def _summary(target: Target) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tosagen.core.graph import Operator, Tensor, TosaGraph
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
+from tosagen.legalize import legalize, violations
 from tosagen.wire.schema import load_schema
 
 _MOST_LISTED = 20
@@ -51,6 +52,9 @@ class _Converter:
             for original, tensor in self._tensors.items():
                 if original.dtype in SIGNED:  # The checks know only signless types.
                     tensor.dtype, tensor.data = original.dtype, original.data
+        if spec.npu and not self.failures:
+            found = violations(target if exact else legalize(target))
+            self.failures += [(_describe(operator), error) for operator, error in found]
 
     def _fill(self, source: TosaGraph, target: TosaGraph) -> None:
         self.graphs[source] = target

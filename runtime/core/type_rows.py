@@ -76,6 +76,7 @@ def lacking(spec: TosaSpecification, subject: str, needs: Iterable[str]) -> Unsu
     }
     advice = " or ".join(f"{words} ({remedy})" for remedy, words in remedies.items())
     ending = f": it needs {advice}" if advice else ""
+    ending += ", which this NPU lacks" if advice and spec.npu else ""
     return UnsupportedError(f"{subject} is not in {spec}{ending}", tuple(remedies))
 
 

@@ -12,7 +12,7 @@ from tosagen.generated.enums import DType
 from tosagen.legalize.measures import MEASURES, integers
 from tosagen.npu import model
 from tosagen.npu.model import Npu, describe
-from tosagen.npu.reading import built_in_npus
+from tosagen.npu.reading import npu_families
 from tosagen.simplify.editing import known_values
 
 _ADVICE = {
@@ -99,10 +99,9 @@ def _setting(operator: Operator, name: str) -> object:
 def _refusal(graph: TosaGraph, operator: Operator, found: Violation) -> UnsupportedError:
     advice = _ADVICE.get(operator.op if found.limit == "operator" else "")
     advice = advice or _ADVICE.get(found.limit, _ADVICE["other"])
-    families = {npu.family: npu for npu in built_in_npus().values()}
     others = [
-        family
-        for family, npu in families.items()
+        npu.family
+        for npu in npu_families()
         if as_specification(npu.name).features >= graph.spec.features
         and violation(graph, operator, npu) is None
     ]

@@ -32,6 +32,11 @@ def built_in_npus() -> dict[str, Npu]:
     return npus
 
 
+def npu_families() -> list[Npu]:
+    """One NPU of each built-in family. Those of a family differ only in speed."""
+    return list({npu.family: npu for npu in built_in_npus().values()}.values())
+
+
 def default_tuning() -> Tuning:
     """The tuning for a target that names no NPU, and for what a vendor's file leaves out."""
     return built_in_npus()[_DEFAULT_TUNING].tuning

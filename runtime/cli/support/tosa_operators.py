@@ -11,6 +11,7 @@ from tosagen.core.parameters import Parameter
 from tosagen.core.specification import TosaSpecification
 from tosagen.core.type_rows import Row, lacking
 from tosagen.errors import TosagenError
+from tosagen.npu.model import Limits
 
 
 def overview(spec: TosaSpecification) -> dict[str, Any]:
@@ -18,14 +19,22 @@ def overview(spec: TosaSpecification) -> dict[str, Any]:
     return {
         "spec": str(spec),
         "operators": [
-            {"name": name, "available": spec.supports(name), "note": _obstacle(spec, definition)}
+            {
+                "name": name,
+                "available": spec.supports(name),
+                "note": _obstacle(spec, definition),
+                **_limits(spec, name),
+            }
             for name, definition in definitions
         ],
     }
 
 
 def overview_text(facts: dict[str, Any]) -> str:
-    rows = [(each["name"], each["note"] or "") for each in facts["operators"]]
+    rows = [
+        (each["name"], each["note"] or "; ".join(each.get("limits", ())))
+        for each in facts["operators"]
+    ]
     count = sum(each["available"] for each in facts["operators"])
     return "\n".join([f"{facts['spec']} offers {count} of these operators:", *_columns(rows)])
 
@@ -41,19 +50,26 @@ def describe(name: str, spec: TosaSpecification) -> dict[str, Any]:
             f" For a PyTorch operator, write aten.{name.lower()}."
         )
     definition = definitions[wanted]
+    limits = spec.npu.operators.get(wanted) if spec.npu else Limits()
+
+    def has(row: Row) -> bool:
+        types = dict(zip(definition.type_variables, row.types, strict=True))
+        return row.is_in(spec) and limits is not None and limits.has_types(types)
+
     return {
         "name": wanted,
         "spec": str(spec),
         "available": spec.supports(wanted),
         "note": _obstacle(spec, definition),
+        **_limits(spec, wanted),
         "arguments": [_argument(parameter) for parameter in definition.parameters],
         "types": [
             {
                 "types": dict(zip(definition.type_variables, row.types, strict=True)),
-                "available": row.is_in(spec),
+                "available": has(row),
                 "needs": _needs(spec, [row]),
             }
-            for row in sorted(definition.rows, key=lambda row: not row.is_in(spec))
+            for row in sorted(definition.rows, key=lambda row: not has(row))
         ],
     }
 
@@ -69,8 +85,11 @@ def as_text(facts: dict[str, Any]) -> str:
         rows = [(*facts["types"][0]["types"], "")]
         for row in facts["types"]:
             needs = f"needs {' or '.join(row['needs'])}" if row["needs"] else ""
-            rows.append((*(str(value or "-") for value in row["types"].values()), needs))
+            remark = needs or ("" if row["available"] else "not on this NPU")
+            rows.append((*(str(value or "-") for value in row["types"].values()), remark))
         lines += ["", "Types:", *_columns(rows)]
+    if facts.get("limits"):
+        lines += ["", "Limits:", *(f"  {phrase}" for phrase in facts["limits"])]
     return "\n".join(lines)
 
 
@@ -101,7 +120,13 @@ def _needs(spec: TosaSpecification, rows: Sequence[Row]) -> list[str]:
     return list(lacking(spec, "", (need for row in rows for need in row.needs)).remedies)
 
 
+def _limits(spec: TosaSpecification, name: str) -> dict[str, list[str]]:
+    return {"limits": spec.npu.operators.get(name, Limits()).phrases()} if spec.npu else {}
+
+
 def _obstacle(spec: TosaSpecification, definition: OperatorDefinition) -> str | None:
+    if spec.npu and definition.name not in spec.npu.operators:
+        return f"not on {spec.npu.family}"
     needs = _needs(spec, definition.rows)
     return definition.unwritable or (f"needs {' or '.join(needs)}" if needs else None)
 

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch.export import ExportedProgram
 
 from tosagen.api.layer_errors import add_probes, compare
+from tosagen.aten.dtypes import TORCH_TYPES
 from tosagen.aten.operands import tensors_in
 from tosagen.aten.preparation import walkable
 from tosagen.core.debug import DebugHook
-from tosagen.core.graph import TosaGraph
+from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.garbage_collection import collector_paused
-from tosagen.program import Program
+from tosagen.legalize import legalize, violations
+from tosagen.program import Port, Program
 from tosagen.program.layer_error import LayerError
 from tosagen.simplify import simplify
+from tosagen.tune import tune
 from tosagen.walk.boundary import Boundary
-from tosagen.walk.report import LoweringError, Report
+from tosagen.walk.report import LoweringError, Problem, Report
 from tosagen.walk.walk import Walk
 from tosagen.wire.write import write
 
@@ -52,7 +56,10 @@ def lower(
 @collector_paused()
 def check(exported: ExportedProgram, spec: TosaSpecification | str) -> Report:
     """List every node that cannot be lowered, with its place in the source and the reason."""
-    return _report(_build(exported, spec).walk)
+    boundary = _build(exported, spec)
+    if boundary.walk.graph.spec.npu:
+        _finish(boundary)
+    return _report(boundary.walk)
 
 
 def _build(
@@ -77,12 +84,37 @@ def _build(
     return boundary
 
 
+def _finish(boundary: Boundary) -> None:
+    """Simplify the graph, fit it to its NPU, and record the limits that it still passes."""
+    walk, graph = boundary.walk, boundary.walk.graph
+    if walk.session.problems:
+        # What a refused node would have read reaches no output, and is to be checked too.
+        read = {tensor for operator in graph.operators for tensor in operator.inputs}
+        unread = [t for o in graph.operators for t in o.outputs if t not in read]
+        graph.outputs = list(dict.fromkeys(graph.outputs + unread))
+    legalize(tune(simplify(graph)))
+    for operator, error in violations(graph):
+        node = operator.origin or walk.session.program.graph.output_node()
+        walk.session.problems.setdefault(node, Problem.at(node, error))
+    if graph.spec.npu:
+        boundary.inputs = list(map(_retyped, boundary.inputs, graph.inputs))
+        boundary.outputs = list(map(_retyped, boundary.outputs, graph.outputs))
+
+
+def _retyped(port: Port, tensor: Tensor) -> Port:
+    """An NPU without booleans has int8 ports for them."""
+    dtype = TORCH_TYPES[tensor.dtype]
+    return port if dtype == port.dtype else replace(port, dtype=dtype, torch_dtype=port.dtype)
+
+
 def _write(boundary: Boundary, debug_hook: DebugHook | None = None) -> bytes:
     """Simplify and write the graph, or raise its problems."""
+    graph = boundary.walk.graph
+    if graph.spec.npu or not boundary.walk.session.problems:
+        _finish(boundary)
     report = _report(boundary.walk)
     if not report.ok:
         raise LoweringError(report)
-    graph = simplify(boundary.walk.graph)
     if debug_hook:
         for block in graph.walk():
             for operator in block.operators:

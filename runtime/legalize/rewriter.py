@@ -88,6 +88,10 @@ class Rewriter:
                 stage.append(reader)
         return stage[1:]
 
+    def take_over(self, operator: Operator) -> None:
+        """Declare that the rule's result replaces that of a later operator, from its stage."""
+        self._last = operator
+
     def finish(self, operator: Operator, sums: Tensor) -> Tensor:
         """Apply the operator's output stage now, so that a rule moves narrow values after it.
 

@@ -1,7 +1,7 @@
 """Which rewrite answers which limit."""
 
 from tosagen.core.graph import Operator, Tensor
-from tosagen.legalize import convolutions, logic, movement, reductions, windows
+from tosagen.legalize import convolutions, logic, movement, products, reductions, windows
 from tosagen.legalize.limits import Violation
 from tosagen.legalize.measures import kernel_of
 from tosagen.legalize.resize import resize
@@ -40,6 +40,8 @@ def rewrite(r: Rewriter, operator: Operator, violation: Violation) -> Tensor | N
             return reductions.pairwise_extreme(r, operator)
         case "TRANSPOSE_CONV2D":
             return convolutions.transposed(r, operator)
+        case "MATMUL" if limit == "types":
+            return products.by_bytes(r, operator)
         case "CONV3D":
             return convolutions.planar(r, operator)
         case "CONV2D" | "DEPTHWISE_CONV2D" | "AVG_POOL2D" | "MAX_POOL2D":

@@ -100,7 +100,8 @@ class Reductions(Floats):
         if not isinstance(x, Value):
             return self._reduce_by_halving(_COMBINERS[op], x, dim)
         storage = x.tensor.dtype
-        if x.dtype.is_floating_point or (
+        # Where an NPU lacks a reduction of booleans, it is rewritten with the booleans themselves.
+        if x.dtype.is_floating_point or op in _ON_BOOLS.values() or (
             self.supports(op, input=storage) and x.dtype != torch.uint8
         ):
             (tensor,) = self.graph.emit(op, {"input": x.tensor, "axis": dim})

@@ -76,13 +76,11 @@ def fill_input_lanes(r: Rewriter, operator: Operator) -> Tensor | None:
         (_WORTH * time(rows * columns, height * width, outputs), lambda: None)
     ]
     most = tuning.input_lanes // channels
-    for block in range(stride[1], most + 1, stride[1]):
+    if stride[1] <= most and operator.inputs[0].shape[2] % stride[1] == 0:
         # Along the width, this takes only a RESHAPE.
-        along = Fold.of(operator, 2, block)
-        if operator.inputs[0].shape[2] % block == columns % along.phases == 0:
-            taps = height * along.taps.shape[1]
-            cost = time(rows * along.count, taps, outputs * along.phases)
-            forms.append((cost, partial(fold, r, operator, None, along)))
+        along = Fold.of(operator, 2, stride[1])
+        cost = time(rows * columns, height * along.taps.shape[1], outputs)
+        forms.append((cost, partial(fold, r, operator, None, along)))
     if operator.inputs[0].dtype == DType.INT8:
         for down, across in product(*(_Gather.choices(operator, axis, most) for axis in (1, 2))):
             if 1 < (taps := down.width * across.width) <= most:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.npu.graphs import BOOL, I8, I16, I32, Draft
+from tosagen import DType
 from tosagen.legalize import violations
 
 SEEDS = range(int(os.environ.get("TOSAGEN_TEST_SEEDS", 4)))
@@ -179,3 +180,12 @@ def test_a_limit_that_no_rewrite_meets_is_named():
     ((operator, error),) = violations(d.graph)
     assert operator.op == "GATHER"
     assert "Ethos-U55 has no GATHER" in str(error) and "Ethos-U85 can run it" in str(error)
+
+
+@pytest.mark.parametrize("depth", [1, 64, 700])
+def test_products_of_int16_are_within_a_step(depth):
+    d = Draft()
+    sums = d.matmul(d.input((2, 3, depth), I16), d.input((2, depth, 5), I16), output=DType.INT48)
+    shift = 30 + depth.bit_length() // 2
+    y = d.rescale(sums, [23456], [shift], False, "SINGLE_ROUND", False, output=I16)
+    d.assert_legalized(y, tolerance=1)

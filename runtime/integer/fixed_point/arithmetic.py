@@ -17,10 +17,8 @@ from tosagen.maths.reductions import Dims, axes
 from tosagen.maths.value import broadcast_shape, collapse
 from tosagen.qdq.coding import WIDE, Coding
 
-_LARGE = 16
-"""A constant with more elements is stored in 16 bits beside a coarse operand, not in 32."""
-_MOST_REDUCED = 4
-"""REDUCE_MAX is so slow on NPUs that longer rows are first folded in half by MAXIMUM."""
+_FINEST_SHIFT = 6
+"""An operand of a sum keeps at least this many bits below its own step."""
 _INT32_MAX = 2**31 - 1
 
 
@@ -32,7 +30,8 @@ def align(m: Maths, a: Real, b: Real, scale: float | None = None) -> tuple[Fixed
     if len(held) == 2:
         operands = [x.compact(m) for x in held]
     elif low_precision and held[0].width != torch.int32:
-        large = [not isinstance(x, Fixed) and collapse(x).numel() > _LARGE for x in operands]
+        small = m.spec.tuning.small_constant
+        large = [not isinstance(x, Fixed) and collapse(x).numel() > small for x in operands]
         operands = [
             materialize(m, x) if big else y
             for x, y, big in zip((a, b), operands, large, strict=True)
@@ -42,13 +41,23 @@ def align(m: Maths, a: Real, b: Real, scale: float | None = None) -> tuple[Fixed
     fuses = len(held) == 2 and all(x.width != torch.int32 for x in held)
     if fuses and held[0].width != held[1].width:
         operands = [x.narrowed(m) for x in held]
-    scale = scale or _common_scale(operands)
+    scale = scale or (_fusing_scale(m, *operands) if fuses else None) or _common_scale(operands)
     coding = Coding.of(torch.int32, scale)
     left, right = (
         x.at(m, scale, fuses) if isinstance(x, Fixed) else constant(m, collapse(x), coding)
         for x in operands
     )
     return left, right, low_precision
+
+
+def _fusing_scale(m: Maths, x: Fixed, y: Fixed) -> float | None:
+    """The scale at which an NPU does RESCALE, RESCALE, ADD and RESCALE as one operator."""
+    tuning, (fine, coarse) = m.spec.tuning, sorted((x.scale, y.scale))
+    # Operands of one scale take another path through the NPU, with multipliers of 16 bits.
+    bits = tuning.int8_sum_shift if x.width == torch.int8 and fine < coarse else tuning.int16_sum_shift
+    scale = coarse / 2**bits
+    fits = (x.peak * x.scale + y.peak * y.scale) / scale <= 2 * WIDE
+    return scale if fits and fine >= scale * 2**_FINEST_SHIFT else None
 
 
 def _common_scale(operands: Sequence[Any]) -> float:
@@ -137,11 +146,15 @@ def total(m: Maths, x: Fixed, dims: Dims) -> Fixed:
         return Fixed(data, x.scale, 0, count * x.low, count * x.high)
     # The high and low bits are summed apart, so that many small terms still add up.
     bits = min(ceil(log2(count * x.peak / 2**30)), x.peak.bit_length() - 1)
-    upper = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x.data, bits], round=False)
-    lower = m.elementwise("BITWISE_AND", [x.data, 2**bits - 1])
+    if m.supports("BITWISE_AND") or x.peak > 2**30:
+        upper = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x.data, bits], round=False)
+        lower, half = m.elementwise("BITWISE_AND", [x.data, 2**bits - 1]), 0
+    else:
+        upper = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x.data, bits], round=True)
+        lower, half = m.sub(x.data, m.mul(upper, 2**bits)), 2**bits // 2
     parts = (
-        Fixed(m.value(upper), x.scale * 2**bits, 0, x.low >> bits, x.high >> bits),
-        Fixed(m.value(lower), x.scale, 0, 0, 2**bits - 1),
+        Fixed(m.value(upper), x.scale * 2**bits, 0, x.low + half >> bits, x.high + half >> bits),
+        Fixed(m.value(lower), x.scale, 0, -half, 2**bits - 1 - half),
     )
     result = combine(m, "ADD", total(m, parts[0], reduced), total(m, parts[1], reduced))
     ratio = count * x.scale / result.scale
@@ -159,11 +172,15 @@ def sum_codes(m: Maths, x: Array, dims: Sequence[int]) -> Value:
 
 def maximum(m: Maths, x: Fixed, dim: int) -> Fixed:
     """The greatest along `dim`, which is kept, in the same coding."""
-    top = x
-    while x.shape and (size := top.shape[dim]) > _MOST_REDUCED:
+    tuning, top = m.spec.tuning, x
+    # REDUCE_MAX is slow, so long rows are first folded in half, unless there are few elements.
+    folds = prod(x.shape) > tuning.fast_reduce_max * tuning.output_lanes
+    while folds and (size := top.shape[dim]) > tuning.fast_reduce_max:
         half = (size + 1) // 2
         halves = (top.moved(m.narrow(top.data, dim, at, half)) for at in (0, size - half))
         first, second = (part.at(m, x.scale, fuses=True) for part in halves)
         top = first.moved(m.maximum(first.data, second.data))
-    top = top.moved(m.amax(top.data, dim, True))
-    return top.recode(m, Coding.of(x.width, x.scale, x.zero_point))
+    coding = Coding.of(x.width, x.scale, x.zero_point)
+    if not m.supports("REDUCE_MAX", input=top.data.tensor.dtype):
+        top = top.recode(m, coding)
+    return top.moved(m.amax(top.data, dim, True)).recode(m, coding)

@@ -116,6 +116,7 @@ class Fixed(Quantized):
             return self
         # An NPU is four times as fast at a CAST to int32 with a RESCALE fused into it as at a
         # lone RESCALE of int16.
+        fuses = fuses and m.spec.tuning.rescales_operands
         x = self if self.width == torch.int8 else self.centred(m, None if fuses else torch.int32)
         if (dtype, scale, zero_point) == (x.width, x.scale, x.zero_point):
             return x

@@ -64,10 +64,7 @@ def _along_tangents(m: Maths, x: Value, samples: Doubles, scale: float) -> Fixed
     slopes: Doubles = (ends - starts) / _SEGMENT
     steepest = float(np.abs(slopes).max()) or 1.0
 
-    high = m.value(m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, 8], round=False))
-    low = m.value(m.elementwise("BITWISE_AND", [x, 255]))
-    index = rescale(m, high, 1.0, torch.int8, peak=128)
-    distance = rescale(m, low, 1.0, torch.int8, peak=255, output_zp=-128)
+    index, distance = _bytes(m, x)
     slope = lookup(m, index, slopes * (127 / steepest))
     rise = m.builder.mul(slope.tensor, distance.tensor, output=DType.INT32)
     gain = steepest / 127 * _FRACTION
@@ -76,3 +73,16 @@ def _along_tangents(m: Maths, x: Value, samples: Doubles, scale: float) -> Fixed
     reach = np.abs(slopes) * 128 + steepest + 1
     least, most = (heights - reach).min() * _FRACTION, (heights + reach).max() * _FRACTION
     return Fixed(data, scale / _FRACTION, 0, int(least), int(most))
+
+
+def _bytes(m: Maths, x: Value) -> tuple[Value, Value]:
+    """The high byte of int16 codes, and the low byte less 128, both in int8."""
+    if m.supports("BITWISE_AND"):
+        high = m.value(m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, 8], round=False))
+        low = m.value(m.elementwise("BITWISE_AND", [x, 255]))
+        index = rescale(m, high, 1.0, torch.int8, peak=128)
+        return index, rescale(m, low, 1.0, torch.int8, peak=255, output_zp=-128)
+    lowered = m.value(m.sub(m.cast(x, torch.int32), _SEGMENT // 2))
+    index = rescale(m, lowered, 1 / _SEGMENT, torch.int8, peak=2**16)
+    rest = m.sub(lowered, rescale(m, index, float(_SEGMENT), torch.int32, peak=128))
+    return index, rescale(m, m.value(rest), 1.0, torch.int8, peak=128)

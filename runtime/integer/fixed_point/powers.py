@@ -1,14 +1,17 @@
 """Reciprocals, inverse square roots and logarithms over int32's whole range.
 
-Each takes its argument apart as a float would: a table covers the mantissa, and shifts the rest.
+Each takes its argument apart as a float would: a table or a polynomial covers the mantissa, and
+shifts cover the rest.
 """
 
 from dataclasses import replace
 from math import ceil, log
 
+import numpy as np
 import torch
 
-from tosagen.integer.fixed_point.arithmetic import combine
+from tosagen.generated.enums import DType
+from tosagen.integer.fixed_point.arithmetic import combine, multiply_codes
 from tosagen.integer.fixed_point.fixed import Fixed, Function, power_above
 from tosagen.integer.fixed_point.lookup import INT8_CODES, INT16_SAMPLES, interpolate, lookup
 from tosagen.integer.fixed_point.rescale import rescale
@@ -16,6 +19,8 @@ from tosagen.maths import Array, Maths, Value
 from tosagen.qdq.coding import WIDE, Coding
 
 _TOP = 2**31
+_COEFFICIENT_BITS = 27
+_MOST_ERROR = 2.0**-15
 
 
 def headroom(m: Maths, x: Array) -> Array:
@@ -31,6 +36,10 @@ def shift_right(m: Maths, x: Array, bits: Array | int) -> Value:
     return m.value(m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, bits], round=False))
 
 
+def _shift_rounding(m: Maths, x: Array, bits: Array | int) -> Array:
+    return m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, bits], round=True)
+
+
 def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool, unit: float = 1.0) -> Fixed:
     """`x ** (-1 / degree)` for a degree of 1 or 2, and int32 codes of at least `x.low >= 1`.
 
@@ -39,16 +48,16 @@ def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool, unit: float = 1
     """
     # Such values are one to a row. Laid side by side, they fill an NPU's lanes.
     flat = m.reshape(x.data, (1, -1))
-    shift, most = headroom(m, flat), (31 - x.low.bit_length()) // degree * degree
-    if degree == 2:
-        shift = m.elementwise("BITWISE_AND", [shift, -2])
-    least = _TOP >> degree
-    mantissa = shift_left(m, flat, shift)
+    # `exponent` is the headroom divided by the degree, rounded down.
+    exponent = m.sub(m.elementwise("CLZ", [flat]), degree)
+    exponent = _shift_rounding(m, exponent, 1) if degree == 2 else exponent
+    least, most = _TOP >> degree, (31 - x.low.bit_length()) // degree
+    mantissa = shift_left(m, flat, m.mul(exponent, 2) if degree == 2 else exponent)
     root = _of_mantissa(m, mantissa, least, lambda v: (v / least) ** (-1 / degree), precise)
-    largest = (x.scale * least / 2**most) ** (-1 / degree)
+    largest = (x.scale * least / 2 ** (most * degree)) ** (-1 / degree)
     scale = unit * power_above(largest / WIDE / unit)
-    root, rest = root.at(m, scale / largest), m.sub(most, shift)
-    data = shift_right(m, root.data, shift_right(m, rest, 1) if degree == 2 else rest)
+    root = root.at(m, scale / largest)
+    data = _shift_rounding(m, root.data, m.sub(most, exponent))
     return Fixed(m.value(m.reshape(data, x.shape)), scale, 0, 0, root.high)
 
 
@@ -67,6 +76,8 @@ def _of_mantissa(m: Maths, x: Value, least: int, function: Function, precise: bo
     """A function into [0, 1] of numbers from `least` up to 2**31."""
     middle, half = (least + _TOP) // 2, (_TOP - least) // 2
     offset = m.value(m.sub(x, middle))
+    if precise and not m.supports("TABLE", input1=DType.INT16):
+        return _polynomial(m, offset, half, lambda v: function(v + middle))
     if precise:
         step, scale = half / 32767, 1 / 32000
         index = rescale(m, offset, 1 / step, torch.int16, peak=half)
@@ -75,3 +86,23 @@ def _of_mantissa(m: Maths, x: Value, least: int, function: Function, precise: bo
     entries = coding.exact(function(INT8_CODES.double() * step + middle))
     index = rescale(m, offset, 1 / step, torch.int8, peak=half)
     return Fixed.of(lookup(m, index, entries.numpy()), coding)
+
+
+def _polynomial(m: Maths, x: Value, reach: int, function: Function) -> Fixed:
+    """A smooth function into [0, 1] of numbers within `reach` of zero, by Horner's rule.
+
+    This takes fewer operators than a table of 16 bits that is made from tables of 8.
+    """
+    places = np.cos(np.linspace(0, np.pi, 65)) * reach / 2**30
+    wanted = function(torch.from_numpy(places * 2**30)).numpy()
+    for degree in range(4, 12):
+        coefficients = np.polyfit(places, wanted, degree)
+        if np.abs(np.polyval(coefficients, places) - wanted).max() < _MOST_ERROR:
+            break
+    highest, *others = (round(each * 2**_COEFFICIENT_BITS) for each in coefficients.tolist())
+    y: Array = m.constant(highest, torch.int32)
+    for coefficient in others:
+        y = m.add(multiply_codes(m, x, y, 30), coefficient)
+    low, high = (round(end * 2**_COEFFICIENT_BITS) for end in (wanted.min(), wanted.max()))
+    slack = round(2 * _MOST_ERROR * 2**_COEFFICIENT_BITS)
+    return Fixed(m.value(y), 2.0**-_COEFFICIENT_BITS, 0, low - slack, high + slack)

@@ -62,14 +62,16 @@ def rescale(
         ratio = np.minimum(ratio, _SATURATING)
         if _exceeds(peak * ratio, _DEFINED / 2):
             tensor = _limit(m, tensor, _SATURATING / np.maximum(ratio, 2.0**-13))
-    elif isinstance(ratio, float) and dtype != torch.int32 and _is_shifted_product(tensor):
+    elif isinstance(ratio, float) and dtype != torch.int32 and _has_no_room_to_rescale(m, tensor):
         tensor, ratio = _multiply(m, tensor, ratio), 1.0
     output = m.storage(dtype)
     return Value(_emit(m, tensor, ratio, output, input_zp, output_zp), dtype, x.shape)
 
 
-def _is_shifted_product(x: Tensor) -> bool:
-    return x.producer is not None and x.producer.op == "MUL" and bool(x.producer.arguments["shift"])
+def _has_no_room_to_rescale(m: Maths, x: Tensor) -> bool:
+    product = x.producer
+    shifted = product is not None and product.op == "MUL" and bool(product.arguments["shift"])
+    return shifted and not m.spec.tuning.rescales_shifted_products
 
 
 def _multiply(m: Maths, x: Tensor, ratio: float) -> Tensor:

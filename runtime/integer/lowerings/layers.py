@@ -33,7 +33,8 @@ aten = torch.ops.aten
 Layer = Callable[[Value, Array, Array | None, Arithmetic], Array]
 """Takes the input's codes, the weights' and the bias, as `convolve` and `project` do."""
 
-_MOST_BIAS = {torch.int8: 2.0**30, torch.int16: 2.0**46}
+_MOST_BIAS = {torch.int8: 2.0**30, torch.int16: 2.0**38}
+"""The sum must fit int32 in the one case, and NPUs hold a bias in 40 bits in the other."""
 _MOST_LOW_PRECISION_DEPTH = 256
 """Up to this many terms, a dot product's bound is near enough for 16 bits to hold it."""
 
@@ -139,6 +140,12 @@ def apply_weights(
     offsets = None
     if bias is not None:
         steps = bias.flatten().numpy() / scales
+        excess = np.maximum(np.abs(steps) / (_MOST_BIAS[x.width] - 1), 1)
+        if 1 < excess.max() < np.inf and weight.scale.numel() == excess.size:
+            # Where the bias dwarfs all that a channel's weights can add, they need fewer bits.
+            coarser = (codes.double() - zero_point) / torch.from_numpy(excess).view_as(weight.scale)
+            codes = (coarser.round() + zero_point).to(torch.int8)
+            scales, steps = scales * excess, steps / excess
         if np.abs(steps).max() > _MOST_BIAS[x.width]:
             # The bias dwarfs all that the weights can add, and is added at a coarser scale.
             product = apply_weights(m, layer, x, weight, scales / x.scale, None, None)

@@ -6,15 +6,10 @@ from tosagen.lowerings.nn.layout import channels_first, channels_last, per_axis
 from tosagen.lowerings.nn.products import project
 from tosagen.maths import Array, Maths, Value
 
-_MOST_STRIDE = 3
-"""Ethos-U runs a convolution with a longer stride one output pixel at a time."""
-_MOST_IMAGE_CHANNELS = 4
-_PIXELS_AT_ONCE = 4
-
 
 def dense(m: Maths, x: Value, weight: Array, bias: Array | None, how: Arithmetic) -> Array:
     """`project`, with the rows of a batch of short sequences in one line."""
-    if x.ndim != 3 or x.shape[0] == 1 or x.shape[1] % _PIXELS_AT_ONCE == 0:
+    if x.ndim != 3 or x.shape[0] == 1 or x.shape[1] % m.spec.tuning.pixels_at_once == 0:
         return project(m, x, weight, bias, how)
     y = project(m, m.reshape(x, (-1, x.shape[-1])), weight, bias, how)
     return m.reshape(y, (*x.shape[:-1], -1))
@@ -26,7 +21,8 @@ def sliding(
     """`convolve`, with a shortcut for a vision transformer's first layer."""
     stride, padding, dilation, transposed, _, groups = geometry
     plain = x.ndim == kernel.ndim == 4 and groups == 1 and not transposed
-    if plain and x.shape[1] <= _MOST_IMAGE_CHANNELS and max(stride) > _MOST_STRIDE:
+    tuning = m.spec.tuning
+    if plain and 2 * x.shape[1] <= tuning.input_lanes and max(stride) > tuning.fast_stride:
         abuts = per_axis(stride, 2) == list(kernel.shape[2:]) and max(dilation) == 1
         if abuts and (padding == "valid" or not any(padding)):
             return _patches(m, x, kernel, bias, how)

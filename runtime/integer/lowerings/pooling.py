@@ -27,7 +27,6 @@ from tosagen.maths import Array, Maths, Value
 from tosagen.qdq.coding import WIDE, Coding
 
 _RANKS = (1, 2, 3)
-_LANES = 16
 _MOST_TAPS, _MOST_PLANE = 256, 4096
 """A larger window would make a needlessly large kernel of ones."""
 _MOST_OVERSHOOT = 2
@@ -96,7 +95,7 @@ def _average(
 def _sum_planes(m: Maths, x: Fixed, rank: int, to: Coding | None) -> Fixed:
     """Channels are laid out as columns, since a lone output pixel leaves most of an NPU idle."""
     channels, taps = x.shape[-rank - 1], prod(x.shape[-rank:])
-    lanes = gcd(channels, _LANES)
+    lanes = gcd(channels, m.spec.tuning.output_lanes)
     pixels = m.movedim(m.reshape(x.data, (-1, channels, taps)), 1, -1)
     columns = x.moved(m.movedim(m.reshape(pixels, (-1, taps, channels // lanes, lanes)), -1, 1))
     windows = pool_windows.adaptive_windows(columns.data, 2, [1, channels // lanes])

@@ -1,0 +1,50 @@
+"""MATMUL of int16, from four of int8."""
+
+from itertools import product
+
+from tosagen.core.graph import Operator, Tensor
+from tosagen.generated.enums import DType
+from tosagen.legalize.measures import integers
+from tosagen.legalize.rewriter import Rewriter
+
+_MOST_DEPTH = 2**15
+"""Beyond this, a sum of products of bytes could overflow int32."""
+
+
+def by_bytes(r: Rewriter, operator: Operator) -> Tensor | None:
+    """Multiply the high and the low bytes apart, and add the products in int32.
+
+    The sum has no room for its lowest bits, so the RESCALE after it takes a shorter shift. That
+    makes this the one rewrite of a product that can differ in the last place.
+    """
+    a, b = operator.inputs[:2]
+    stage, depth = r.output_stage(operator), a.shape[-1]
+    if a.dtype != DType.INT16 or not stage or stage[0].op != "RESCALE" or depth > _MOST_DEPTH:
+        return None
+    dropped = depth.bit_length()
+    shifts = [shift + 16 - dropped for shift in integers(stage[0], "shift")]
+    if min(shifts) < 2 or max(shifts) > 62:
+        return None
+    terms = []
+    for (left_bits, left), (right_bits, right) in product(_bytes(r, a), _bytes(r, b)):
+        zeros = {"A_zp": 0 if left_bits else -128, "B_zp": 0 if right_bits else -128}
+        (sums,) = r.graph.emit("MATMUL", {"A": left, "B": right, **zeros}, [DType.INT32])
+        terms.append(_shifted(r, sums, left_bits + right_bits - dropped))
+    total = r.add(r.add(terms[0], terms[1]), r.add(terms[2], terms[3]))
+    multipliers = [multiplier << 16 for multiplier in integers(stage[0], "multiplier")]
+    r.take_over(stage[0])
+    return r.again(stage[0], input=total, multiplier=multipliers, shift=shifts, scale32=True)
+
+
+def _bytes(r: Rewriter, x: Tensor) -> list[tuple[int, Tensor]]:
+    """The high byte, and the low one less 128, each with the number of bits below it."""
+    lowered = r.sub(x, 128)
+    high = _shifted(r, lowered, -8)
+    low = r.sub(lowered, _shifted(r, high, 8))
+    return [(8, r.narrow(high, DType.INT8)), (0, r.narrow(low, DType.INT8))]
+
+
+def _shifted(r: Rewriter, x: Tensor, bits: int) -> Tensor:
+    if bits >= 0:
+        return r.mul(x, 2**bits)
+    return r.builder.arithmetic_right_shift(x, r.widen(-bits, x.rank), round=True)

@@ -98,10 +98,11 @@ class Rewriter:
         `sums` may hold the channels several times over. The rule then replaces the stage too.
         """
         repeats = sums.shape[-1] // operator.outputs[0].shape[-1]
-        for self._last in self.output_stage(operator):
-            names = ("multiplier", "shift") if self._last.arguments.get("per_channel") else ()
-            scales = {name: integers(self._last, name) * repeats for name in names}
-            sums = self.again(self._last, None, input=sums, **scales)
+        for later in self.output_stage(operator):
+            names = ("multiplier", "shift") if later.arguments.get("per_channel") else ()
+            scales = {name: integers(later, name) * repeats for name in names}
+            sums = self.again(later, None, input=sums, **scales)
+            self.take_over(later)
         return sums
 
     def constant(self, values: NDArray, dtype: DType) -> Tensor:

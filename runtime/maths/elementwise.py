@@ -181,6 +181,8 @@ class Elementwise(Movement):
                 "CAST", input=storage, output=DType.FP32
             )
             return self.elementwise(op, arrays, torch.float32, **attributes) if widens else None
+        if op in _ON_BOOLS.values():
+            return None  # Where an NPU lacks it, it is rewritten after simplification.
         if dtype.itemsize < 4:
             return self.elementwise(op, arrays, torch.int32, **attributes)
         if storage != DType.INT32 or not self.supports("GREATER", input1=DType.FP32):

@@ -101,8 +101,10 @@ class Reductions(Floats):
             return self._reduce_by_halving(_COMBINERS[op], x, dim)
         storage = x.tensor.dtype
         # Where an NPU lacks a reduction of booleans, it is rewritten with the booleans themselves.
-        if x.dtype.is_floating_point or op in _ON_BOOLS.values() or (
-            self.supports(op, input=storage) and x.dtype != torch.uint8
+        if (
+            x.dtype.is_floating_point
+            or op in _ON_BOOLS.values()
+            or (self.supports(op, input=storage) and x.dtype != torch.uint8)
         ):
             (tensor,) = self.graph.emit(op, {"input": x.tensor, "axis": dim})
             return self.wrap(tensor, x.dtype)

@@ -65,7 +65,11 @@ class Limits:
         return [
             *(f"{name} is {' or '.join(types)}" for name, types in self.types.items()),
             *(f"not {describe(types)}" for types in self.except_types),
-            *(["it has " + " or ".join(f"({describe(f)})" for f in self.forms)] if self.forms else []),
+            *(
+                ["it has " + " or ".join(f"({describe(f)})" for f in self.forms)]
+                if self.forms
+                else []
+            ),
             *([f"the axis is {' or '.join(map(str, self.axes))}"] if self.axes else []),
             *(f"{name} is a constant" for name in self.constant),
             *(f"{MEASURES[name]} is at most {most:,}" for name, most in self.most.items()),

@@ -123,7 +123,9 @@ def _dense_arguments(
     return _parameters(graph, operator, weight, bias)
 
 
-def _channelwise_arguments(graph: TosaGraph, operator: Operator, kept: NDArray) -> dict[str, object]:
+def _channelwise_arguments(
+    graph: TosaGraph, operator: Operator, kept: NDArray
+) -> dict[str, object]:
     shape = (*operator.outputs[0].shape[:-1], int(kept.sum()))
     match operator.op:
         case "DEPTHWISE_CONV2D":

@@ -14,11 +14,15 @@ PLAIN = {"stride": (1, 1), "dilation": (1, 1)}
 
 def convolve(d, x, outputs, idle=(), op="CONV2D", kernel=1, pad=0, relu=True):
     """A layer in which the weights of the `idle` channels are too small to change a code."""
-    shape = (outputs, kernel, kernel, x.shape[3]) if op == "CONV2D" else (kernel, kernel, outputs, 1)
+    shape = (
+        (outputs, kernel, kernel, x.shape[3]) if op == "CONV2D" else (kernel, kernel, outputs, 1)
+    )
     gains = np.where(np.isin(np.arange(outputs), idle), 1e-5, 1.0)
     y = d.layer(op, x, d.constant(shape), outputs, False, gains, pad=[pad] * 4, **PLAIN)
     bias = y.producer.inputs[0].producer.inputs[2]
-    bias.data = np.where(gains < 1, bias.data.astype(np.int64) * 10**5, bias.data).astype(bias.data.dtype)
+    bias.data = np.where(gains < 1, bias.data.astype(np.int64) * 10**5, bias.data).astype(
+        bias.data.dtype
+    )
     return d.clamp(y, min_val=5 * (x.dtype == I8), max_val=127) if relu else y
 
 
@@ -48,7 +52,9 @@ def test_a_sum_loses_the_channels_that_are_constant_in_both_terms():
     d = Draft()
     x = d.input((1, 4, 4, 8))
     terms = [convolve(d, x, 8, idle=idle, relu=False) for idle in ([0, 1, 2], [1, 2, 3])]
-    total = d.add(*(d.rescale(t, [2**30], [20], True, "SINGLE_ROUND", False, output=I32) for t in terms))
+    total = d.add(
+        *(d.rescale(t, [2**30], [20], True, "SINGLE_ROUND", False, output=I32) for t in terms)
+    )
     y = d.rescale(total, [2**30], [41], True, "SINGLE_ROUND", False, output=I8)
     d.assert_unchanged_by(tune, convolve(d, y, 3, relu=False))
     assert written_channels(d.graph) == [6, 6, 3]

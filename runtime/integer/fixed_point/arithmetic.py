@@ -54,7 +54,9 @@ def _fusing_scale(m: Maths, x: Fixed, y: Fixed) -> float | None:
     """The scale at which an NPU does RESCALE, RESCALE, ADD and RESCALE as one operator."""
     tuning, (fine, coarse) = m.spec.tuning, sorted((x.scale, y.scale))
     # Operands of one scale take another path through the NPU, with multipliers of 16 bits.
-    bits = tuning.int8_sum_shift if x.width == torch.int8 and fine < coarse else tuning.int16_sum_shift
+    bits = (
+        tuning.int8_sum_shift if x.width == torch.int8 and fine < coarse else tuning.int16_sum_shift
+    )
     scale = coarse / 2**bits
     fits = (x.peak * x.scale + y.peak * y.scale) / scale <= 2 * WIDE
     return scale if fits and fine >= scale * 2**_FINEST_SHIFT else None

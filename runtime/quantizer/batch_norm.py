@@ -9,15 +9,18 @@ from torch.fx import GraphModule, Node
 
 from tosagen.aten.categories import BATCH_NORMS, CONVOLUTIONS
 from tosagen.errors import TosagenError
+from tosagen.quantizer.channels import channel_axis
 from tosagen.quantizer.editing import (
     Rewriter,
     arguments,
+    is_plain_layer,
     name,
     replace_parameters,
     value,
     varying_nodes,
 )
 from tosagen.quantizer.marks import FOLDED
+from tosagen.quantizer.settings import Settings
 
 aten = torch.ops.aten
 
@@ -46,6 +49,26 @@ def remove_batch_norms(model: GraphModule) -> None:
             Rewriter(norm).finish(result if name(norm) == "batch_norm" else [result])
     model.graph.eliminate_dead_code()
     model.recompile()
+
+
+def fold_channel_scales(model: GraphModule, settings: Settings) -> None:
+    """Fold a stored factor for each channel, such as a layer scale, into the layer before it."""
+    varying = varying_nodes(model.graph)
+    for node in model.graph.find_nodes(op="call_function", target=aten.mul.Tensor):
+        if len(node.all_input_nodes) != 2:
+            continue
+        factor, layer = sorted(node.all_input_nodes, key=varying.__contains__)
+        if factor in varying or factor.op != "get_attr" or not is_plain_layer(layer, varying):
+            continue
+        gain, axis = _read(factor), channel_axis(layer)
+        by_channel = gain.ndim >= -axis and gain.numel() == gain.shape[axis] > 1
+        keeps = (value(node).ndim, value(node).dtype) == (value(layer).ndim, value(layer).dtype)
+        both = settings.of(layer), settings.of(node)
+        free = len(layer.users) == 1 and both[0].per_channel and not any(s.is_float for s in both)
+        if by_channel and keeps and free and gain.numel() == value(layer).shape[axis]:
+            Rewriter(node).finish(_fold(layer, gain.flatten(), torch.zeros(gain.numel())))
+            layer.meta[FOLDED] = layer.meta.get(FOLDED, {}) | node.meta.get("nn_module_stack", {})
+    model.graph.eliminate_dead_code()
 
 
 def _read(node: Node | None, default: float = 0.0) -> torch.Tensor:

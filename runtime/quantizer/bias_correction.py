@@ -6,21 +6,22 @@ Noise averages out in later layers and pools. A shift does not.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from tosagen.aten.categories import CONVOLUTIONS
 from tosagen.quantizer.annotation import Annotation, Edge
 from tosagen.quantizer.editing import (
     Rewriter,
     arguments,
+    is_plain_layer,
     name,
     replace_parameters,
     value,
     varying_nodes,
 )
+from tosagen.quantizer.running import Watcher
 from tosagen.quantizer.weights import Rounded
 
 _LEAST_POSITIONS = 32
@@ -55,7 +56,7 @@ class BiasCorrection:
                 site = annotation.weights[weight, layer]
                 self._calls[layer.target, layer.args[1:], layer.kwargs, site].append(layer)
         self._means: dict[tuple[bool, tuple[Node, ...]], _Mean] = {}
-        self.watchers: defaultdict[Node, list[Callable[[torch.Tensor], None]]] = defaultdict(list)
+        self.watchers: defaultdict[Node, list[Watcher]] = defaultdict(list)
         for rows, sources in dict.fromkeys(map(_inputs, self._calls.values())):
             mean = self._means[rows, sources] = _Mean(rows)
             for source in sources:
@@ -79,17 +80,6 @@ class BiasCorrection:
                 stored = Rewriter(layer).constant(bias)
                 for call in calls:
                     replace_parameters(call, given["weight"], stored)
-
-
-def is_plain_layer(layer: Node, varying: set[Node]) -> bool:
-    """Whether a node applies stored weights, and a stored bias or none, to an activation."""
-    if name(layer) not in CONVOLUTIONS and name(layer) != "linear":
-        return False
-    stored = layer.all_input_nodes[1:]
-    if layer.args[0] not in varying or layer.args[1] not in stored:
-        return False
-    fixed = all(node.op == "get_attr" and node not in varying for node in stored)
-    return fixed and value(stored[0]).ndim > 1
 
 
 def _inputs(calls: list[Node]) -> tuple[bool, tuple[Node, ...]]:

@@ -1,38 +1,62 @@
-"""Running the samples, to find a coding for every activation's site."""
+"""Watching the samples run, to find a coding for every activation's site."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, Node
 
 from tosagen.qdq.coding import Coding
 from tosagen.quantizer.annotation import Annotation
+from tosagen.quantizer.editing import is_plain_layer, varying_nodes
 from tosagen.quantizer.placement import Site
 from tosagen.quantizer.ranges import Range
-from tosagen.quantizer.running import Runner, Sample, Watchers
+from tosagen.quantizer.running import Watcher
+from tosagen.quantizer.sensitivity import Sensitivity
+
+_MOST_CREST = 32.0
+"""Beyond this ratio of peak to RMS, a typical element has at most two bits besides its sign."""
 
 
-def calibrate(
-    model: GraphModule, annotation: Annotation, samples: Iterable[Sample], others: Watchers
-) -> dict[str, Coding]:
-    """The coding of each group of sites. The same run serves the `others` that watch."""
-    sites = annotation.sites()
-    leaders = _leaders(sites)
-    ranges: dict[Site, Range] = {}
-    watchers: defaultdict[Node, list[Callable[[torch.Tensor], object]]] = defaultdict(list)
-    for node, leader in dict.fromkeys((node, leaders[site.group]) for node, site in sites):
-        if leader not in ranges:
-            ranges[leader] = Range(leader.hint, clips=leader.dtype == torch.int8)
-        watchers[node].append(ranges[leader].observe)
-    for node, more in others.items():
-        watchers[node].extend(more)
-    for _ in Runner(model).run(samples, watchers):
-        pass
-    codings = {leader: seen.coding(leader.dtype) for leader, seen in ranges.items()}
-    return {group: codings[leader] for group, leader in leaders.items()}
+class Calibration:
+    """Its `watchers` measure the range of each group of sites."""
+
+    def __init__(self, annotation: Annotation) -> None:
+        sites = annotation.sites()
+        self._leaders = _leaders(sites)
+        self._ranges = {
+            leader: Range(leader.hint, leader.dtype) for leader in self._leaders.values()
+        }
+        self._members: defaultdict[Site, list[Node]] = defaultdict(list)
+        self.watchers: defaultdict[Node, list[Watcher]] = defaultdict(list)
+        for node, leader in dict.fromkeys((n, self._leaders[site.group]) for n, site in sites):
+            self._members[leader].append(node)
+            self.watchers[node].append(self._ranges[leader].observe)
+
+    def codings(self, sensitivity: Sensitivity | None) -> dict[str, Coding]:
+        """The coding of each group. With gains, a range keeps the outliers that matter."""
+        chosen = {}
+        for leader, seen in self._ranges.items():
+            nodes = self._members[leader] if sensitivity else []
+            weights = [sensitivity.of(node).tail_weights() for node in nodes if sensitivity]
+            chosen[leader] = seen.coding(*map(max, zip(*weights, strict=True)))
+        return {group: chosen[leader] for group, leader in self._leaders.items()}
+
+
+class OutlierSearch:
+    """Its `watchers` find whether any layer's input has outliers, as trained models' mostly do."""
+
+    def __init__(self, graph: Graph) -> None:
+        varying = varying_nodes(graph)
+        layers = (node for node in graph.nodes if is_plain_layer(node, varying))
+        self.watchers = {layer.all_input_nodes[0]: [self._observe] for layer in layers}
+        self.found = False
+
+    def _observe(self, x: torch.Tensor) -> None:
+        if x.numel() > _MOST_CREST**2 and not self.found:
+            peak = max(float(x.amax()), -float(x.amin()))
+            self.found = peak * x.numel() ** 0.5 > _MOST_CREST * float(x.norm())
 
 
 def _leaders(sites: list[tuple[Node, Site]]) -> dict[str, Site]:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import Argument, map_aggregate
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tosagen.aten.categories import name_of
+from tosagen.aten.categories import CONVOLUTIONS, name_of
+from tosagen.aten.decomposition import trace
+from tosagen.aten.operands import gives_floats
 from tosagen.aten.signatures import signature
 
 _PROVENANCE = ("nn_module_stack", "stack_trace", "source_fn_stack", "torch_fn", "custom")
@@ -32,8 +32,8 @@ def schema(node: Node) -> Any:
 
 def arguments(node: Node) -> dict[str, Any]:
     """A node's arguments by their names in the schema, with defaults filled in."""
-    own = signature(node.target)
-    return dict(zip(own.names, own.bind(node.args, node.kwargs), strict=True))
+    declared = signature(node.target)
+    return dict(zip(declared.names, declared.bind(node.args, node.kwargs), strict=True))
 
 
 def value(node: Any) -> Any:
@@ -46,8 +46,7 @@ def value(node: Any) -> Any:
 def is_float(node: Node) -> bool:
     """Whether any of a node's results is a float tensor."""
     result = value(node)
-    leaves = [result] if isinstance(result, torch.Tensor) else tree_leaves(result)
-    return any(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in leaves)
+    return result.is_floating_point() if torch.is_tensor(result) else gives_floats(result)
 
 
 def is_scalar(node: Node) -> bool:
@@ -74,6 +73,17 @@ def is_state(node: Any) -> bool:
     return node.op == "get_attr" and any(
         name(user) == "copy" and mutates(user) and user.args[0] is node for user in node.users
     )
+
+
+def is_plain_layer(layer: Node, varying: set[Node]) -> bool:
+    """Whether a node applies stored weights, and a stored bias or none, to an activation."""
+    if name(layer) not in CONVOLUTIONS and name(layer) != "linear":
+        return False
+    stored = layer.all_input_nodes[1:]
+    if layer.args[0] not in varying or layer.args[1] not in stored:
+        return False
+    fixed = all(node.op == "get_attr" and node not in varying for node in stored)
+    return fixed and value(stored[0]).ndim > 1
 
 
 def replace_parameters(layer: Node, weight: Node, bias: Node) -> None:
@@ -123,15 +133,16 @@ class Rewriter:
         def on_tensors(*tensors: Any) -> Any:
             given = dict(zip(operands, tensors, strict=True))
             args, kwargs = map_arg((self.old.args, self.old.kwargs), given.__getitem__)
-            result = function(*args, **kwargs)
-            return list(result) if isinstance(result, tuple) else result
+            return function(*args, **kwargs)
 
-        fakes = list(map(self._fake, operands))
-        trace = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
-        traced: GraphModule = trace(on_tensors)(*fakes)
-        if any(map(mutates, traced.graph.nodes)):
-            traced = trace(torch.func.functionalize(on_tensors))(*fakes)
-        return traced
+        return trace(
+            self.old.target,
+            on_tensors,
+            list(map(self._fake, operands)),
+            lambda graph: any(map(mutates, graph.nodes)),
+            tracing_mode="fake",
+            _allow_non_fake_inputs=True,
+        )
 
     def inline(self, traced: GraphModule) -> Any:
         """Build what `trace` gave."""

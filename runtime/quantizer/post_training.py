@@ -7,26 +7,20 @@ from collections.abc import Iterable
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
-from tqdm.auto import tqdm
 
 from tosagen.aten.operands import is_dynamic
 from tosagen.aten.stored import user_inputs
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
 from tosagen.garbage_collection import collector_paused
-from tosagen.quantizer.annotation import Annotation
-from tosagen.quantizer.batch_norm import remove_batch_norms
-from tosagen.quantizer.bias_correction import BiasCorrection
-from tosagen.quantizer.calibration import calibrate
-from tosagen.quantizer.editing import name, value
-from tosagen.quantizer.insertion import insert_nodes
+from tosagen.quantizer.batch_norm import fold_channel_scales, remove_batch_norms
+from tosagen.quantizer.editing import name
 from tosagen.quantizer.lifting import lift, unlift
+from tosagen.quantizer.pipeline import Pipeline
 from tosagen.quantizer.rewrites import rewrite
-from tosagen.quantizer.running import Sample, fold_constants
+from tosagen.quantizer.running import fold_constants
 from tosagen.quantizer.samples import read_samples
 from tosagen.quantizer.settings import ModuleSettings, Setting, Settings
-from tosagen.quantizer.weights import round_weights
 
 
 def quantize(
@@ -60,28 +54,10 @@ def quantize(
         settings.check_all_apply(model.graph)
         rewrite(model, settings, spec)
         fold_constants(model)
-        _quantize_module(model, samples, settings, spec)
+        fold_channel_scales(model, settings)
+        pipeline = Pipeline(model, samples, spec)
+        model = pipeline.finish(pipeline.calibrate(settings))
         quantized = lift(model, exported, samples[0])
         if is_dynamic(list(user_inputs(exported).values())):
             return torch.export.export(quantized.module(), *quantized.example_inputs)
         return quantized
-
-
-def _quantize_module(
-    model: GraphModule, samples: list[Sample], settings: Settings, spec: TosaSpecification
-) -> None:
-    annotation = Annotation(model.graph, settings, spec)
-    correction = BiasCorrection(model, annotation)
-    # With `disable=None`, the bar shows only on a terminal or in a notebook.
-    shown = tqdm(samples, "Calibrating", unit="sample", disable=None, leave=False)
-    codings = calibrate(model, annotation, shown, correction.watchers)
-    distinct = dict.fromkeys((edge[0], site) for edge, site in annotation.weights.items())
-    for weight, _ in distinct:
-        if weight.op != "get_attr":
-            raise TosagenError(
-                f"the weights {weight.name} are random; call eval() before exporting"
-            )
-    tensors = {(weight, site): round_weights(value(weight), site) for weight, site in distinct}
-    rounded = {edge: tensors[edge[0], site] for edge, site in annotation.weights.items()}
-    correction.apply(rounded)
-    insert_nodes(model, annotation, codings, rounded)

@@ -24,11 +24,12 @@ _Doubles = NDArray[np.float64]
 
 
 class Range:
-    """The extremes of what it is shown and, if `clips`, a histogram of the tails."""
+    """The extremes of what it is shown and, for int8, a histogram of the tails."""
 
-    def __init__(self, hint: RangeHint, clips: bool) -> None:
+    def __init__(self, hint: RangeHint, dtype: torch.dtype) -> None:
         self.low, self.high = inf, -inf
-        self._hint, self._clips = hint, clips and not hint.masks
+        self._hint, self._dtype = hint, dtype
+        self._clips = dtype == torch.int8 and not hint.masks
         self._rounded, self._whole = 0.0, True
         self._small: list[torch.Tensor] = []
         self._small_size = 0
@@ -72,16 +73,19 @@ class Range:
             if self._waiting > _MOST_PENDING:
                 self._count_pending()
 
-    def coding(self, dtype: torch.dtype) -> Coding:
-        """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing."""
+    def coding(self, low_weight: float = 1.0, high_weight: float = 1.0) -> Coding:
+        """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
+
+        The weights say how many times more than its square an error at each end costs.
+        """
         self._take_small()
-        low, high = min(self.low, 0.0), max(self.high, 0.0)
+        dtype, low, high = self._dtype, min(self.low, 0.0), max(self.high, 0.0)
         if low == high:
             low, high = map(float, self._hint.widened(torch.tensor(low), torch.tensor(high)))
         elif self._whole and (exact := _exact_coding(dtype, low, high)):
             return exact
-        elif self._clips and dtype == torch.int8 and self.low < self.high:
-            low, high = self._least_error_range()
+        elif self._clips and self.low < self.high:
+            low, high = self._least_error_range(low_weight, high_weight)
         if dtype != torch.int8:
             return Coding.of(dtype, _as_scale(max(-low, high) / (torch.iinfo(dtype).max + 0.5)))
         scale = _as_scale((high - low) / 255)
@@ -98,14 +102,14 @@ class Range:
         self._centres = self.low + (np.arange(_BINS) + 0.5) * width
         self._pending, self._waiting = [], 0
 
-    def _least_error_range(self) -> tuple[float, float]:
+    def _least_error_range(self, low_weight: float, high_weight: float) -> tuple[float, float]:
         """Weigh the squared error of clipping against that of rounding."""
         self._count_pending()
         lows, highs = min(self.low, 0) * _SHRINKS, max(self.high, 0) * _SHRINKS
         below = _excess(-self._centres[::-1], self._counts[::-1], -lows)
         above = _excess(self._centres, self._counts, highs)
         steps = (highs - lows[:, None]) / 255
-        errors = below[:, None] + above + self._rounded * steps**2 / 12
+        errors = low_weight * below[:, None] + high_weight * above + self._rounded * steps**2 / 12
         row, column = divmod(int(errors.argmin()), len(_SHRINKS))
         return float(lows[row]), float(highs[column])
 

@@ -16,7 +16,8 @@ from tosagen.quantizer.lifting import results_of
 
 Sample = Sequence[object]
 """One call's inputs, flattened, in the order of the placeholders."""
-Watchers = Mapping[Node, Sequence[Callable[[torch.Tensor], object]]]
+Watcher = Callable[[torch.Tensor], object]
+Watchers = Mapping[Node, Sequence[Watcher]]
 _Values = dict[Node, Any]
 
 
@@ -72,6 +73,10 @@ class Runner:
             return _call(node, values)
         state, source = map_arg(node.args[:2], values.__getitem__)
         return torch.ops.aten.copy.default(state, source)
+
+
+def merged(first: Watchers, second: Watchers) -> dict[Node, list[Watcher]]:
+    return {node: [*first.get(node, ()), *second.get(node, ())] for node in (*first, *second)}
 
 
 def fold_constants(model: GraphModule) -> None:

@@ -35,10 +35,15 @@ class Settings:
         if not spec.support_integer():
             raise UnsupportedError(f"{spec} has no integer profile to quantise for", ("+INT",))
         self.default = _checked(default, spec)
+        self._spec, self._modules = spec, modules
         self._overrides = {
             _key(module): _checked(_overridden(default, module, changes), spec)
             for module, changes in modules.items()
         }
+
+    def overridden(self, modules: Mapping[str, torch.dtype]) -> Settings:
+        """These settings, with more modules' own."""
+        return Settings(self._spec, self.default, dict([*self._modules.items(), *modules.items()]))
 
     def of(self, node: Node) -> Setting:
         if not self._overrides:

@@ -1,0 +1,174 @@
+"""The steps from a float module to a quantised one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch.fx import GraphModule, Node
+from tqdm.auto import tqdm
+
+from tosagen.aten.categories import NORMS, SUMS, VIEWS
+from tosagen.core.specification import TosaSpecification
+from tosagen.errors import TosagenError
+from tosagen.qdq.coding import Coding
+from tosagen.qdq.lookahead import readers
+from tosagen.quantizer.annotation import Annotation, Edge, WeightSite
+from tosagen.quantizer.bias_correction import BiasCorrection
+from tosagen.quantizer.calibration import Calibration, OutlierSearch
+from tosagen.quantizer.channels import find_channels
+from tosagen.quantizer.compensation import Moments
+from tosagen.quantizer.editing import is_plain_layer, name, value, varying_nodes
+from tosagen.quantizer.equalization import Equalization
+from tosagen.quantizer.insertion import insert_nodes
+from tosagen.quantizer.lifting import copy_of
+from tosagen.quantizer.marks import MARK, Mark
+from tosagen.quantizer.running import Runner, Sample, Watcher, merged
+from tosagen.quantizer.sensitivity import Sensitivity
+from tosagen.quantizer.settings import Settings
+from tosagen.quantizer.weights import Rounded, round_weights
+
+_Item = TypeVar("_Item")
+_SEARCHED_SAMPLES = 2
+"""So many samples are searched for outliers."""
+_GRADIENT_SAMPLES = 8
+_COMPENSATED_SHARE = 0.8
+"""Where weights make most noise, the layers that make this much of it are rounded with care."""
+
+
+@dataclass
+class Calibrated:
+    """A float module, with all that is needed to give it Q/DQ nodes."""
+
+    model: GraphModule
+    annotation: Annotation
+    codings: dict[str, Coding]
+    correction: BiasCorrection
+    equalization: Equalization | None
+
+    def tensor_noise(self, gains: Equalization) -> dict[Node, float]:
+        """The noise at the outputs that is expected from each activation's coarsest coding."""
+        steps: dict[Node, float] = {}
+        for node, site in self.annotation.sites():
+            if not site.hint.masks:
+                steps[node] = max(steps.get(node, 0.0), self.codings[site.group].scale)
+        return {node: gains.tensor_gain(node) * step**2 / 12 for node, step in steps.items()}
+
+    def weight_noise(self, gains: Equalization) -> dict[Node, float]:
+        return {layer: gains.weight_noise(layer) for _, layer in self.annotation.weights}
+
+
+class Pipeline:
+    """Quantises copies of one module, and keeps what does not depend on the settings."""
+
+    def __init__(self, model: GraphModule, samples: list[Sample], spec: TosaSpecification) -> None:
+        self.model, self.samples, self.spec = model, samples, spec
+        self._has_outliers: bool | None = None
+
+    @cached_property
+    def sensitivity(self) -> Sensitivity:
+        some, groups = self.samples[:_GRADIENT_SAMPLES], find_channels(self.model.graph)
+        return Sensitivity(self.model, groups, progress(some, "Weighing outliers"), len(some))
+
+    def calibrate(self, settings: Settings) -> Calibrated:
+        """Choose the activations' codings. Outliers cost a backward pass, and so are looked for."""
+        model = copy_of(self.model)
+        annotation, equalization = Annotation(model.graph, settings, self.spec), None
+        if self._has_outliers:
+            equalization = Equalization(model, annotation, self.sensitivity)
+            for channels in find_channels(model.graph):
+                equalization.equalize(channels)
+        calibration, correction = Calibration(annotation), BiasCorrection(model, annotation)
+        usual, search = merged(calibration.watchers, correction.watchers), OutlierSearch(
+            model.graph
+        )
+        watchers = merged(usual, search.watchers if self._has_outliers is None else {})
+        runs = Runner(model).run(progress(self.samples, "Calibrating"), watchers)
+        for count, _ in enumerate(runs, 1):
+            if search.found:
+                self._has_outliers = True
+                _keep_joined_layers_wide(self.model)
+                return self.calibrate(settings)
+            if count == _SEARCHED_SAMPLES:
+                watchers |= {node: usual.get(node, []) for node in search.watchers}
+        self._has_outliers = equalization is not None
+        codings = calibration.codings(self.sensitivity if equalization else None)
+        return Calibrated(model, annotation, codings, correction, equalization)
+
+    def finish(self, calibrated: Calibrated) -> GraphModule:
+        """Round the weights, and insert the Q/DQ nodes."""
+        rounded = self._round(calibrated)
+        calibrated.correction.apply(rounded)
+        insert_nodes(calibrated.model, calibrated.annotation, calibrated.codings, rounded)
+        return calibrated.model
+
+    def _round(self, calibrated: Calibrated) -> dict[Edge, Rounded]:
+        sites, compensated = calibrated.annotation.weights, set(_worth_compensating(calibrated))
+        layers: dict[tuple[Node, WeightSite], list[Node]] = {}
+        for (weight, layer), site in sites.items():
+            if weight.op != "get_attr":
+                raise TosagenError(f"the weights {weight.name} are random; export after eval()")
+            layers.setdefault((weight, site), []).append(layer)
+        tensors = {key: round_weights(value(key[0]), key[1]) for key in layers}
+        sources = {
+            key: tuple(layer.all_input_nodes[0] for layer in calls)
+            for key, calls in layers.items()
+            if compensated.issuperset(calls)
+        }
+        moments = self._moments(calibrated.model, sources.values())
+        for weight, site in progress(list(sources), "Rounding weights", "layer"):
+            nearest, seen = tensors[weight, site], moments[sources[weight, site]]
+            tensors[weight, site] = seen.round(value(weight), nearest, site.largest)
+        return {edge: tensors[edge[0], site] for edge, site in sites.items()}
+
+    def _moments(
+        self, model: GraphModule, inputs: Iterable[tuple[Node, ...]]
+    ) -> dict[tuple[Node, ...], Moments]:
+        moments = {nodes: Moments(value(nodes[0]).shape[-1]) for nodes in dict.fromkeys(inputs)}
+        watchers: dict[Node, list[Watcher]] = {}
+        for nodes, seen in moments.items():
+            for node in nodes:
+                watchers.setdefault(node, []).append(seen.observe)
+        if moments:
+            for _ in Runner(model).run(progress(self.samples, "Correlating inputs"), watchers):
+                pass
+        return moments
+
+
+def _keep_joined_layers_wide(model: GraphModule) -> None:
+    """Give 16 bits to a layer, such as a patch embedding, that is only joined to other tokens."""
+    varying = varying_nodes(model.graph)
+
+    def next_names(node: Node, through: frozenset[str]) -> set[str]:
+        return {name(user) for _, user in readers(node, lambda user: name(user) in through)}
+
+    for layer in model.graph.nodes:
+        joined = is_plain_layer(layer, varying) and next_names(layer, VIEWS) == {"cat"}
+        if joined and next_names(layer, VIEWS | {"cat"}) <= SUMS | NORMS:
+            layer.meta.setdefault(MARK, Mark(layer.name, torch.int16))
+
+
+def _worth_compensating(calibrated: Calibrated) -> Iterator[Node]:
+    """The linear layers with narrow weights, and the noisiest if weights outweigh activations."""
+    varying, sites = varying_nodes(calibrated.model.graph), calibrated.annotation.weights
+    linear = {
+        n: s for (_, n), s in sites.items() if name(n) == "linear" and is_plain_layer(n, varying)
+    }
+    yield from (layer for layer, site in linear.items() if site.largest < 127)
+    if (gains := calibrated.equalization) is None:
+        return
+    noise = calibrated.weight_noise(gains)
+    if (left := sum(noise.values())) > sum(calibrated.tensor_noise(gains).values()):
+        left *= _COMPENSATED_SHARE
+        for layer in sorted(noise, key=noise.__getitem__, reverse=True):
+            if left > 0 and layer in linear:
+                yield layer
+            left -= noise[layer]
+
+
+def progress(items: Sequence[_Item], task: str, unit: str = "sample") -> Iterable[_Item]:
+    """A bar, which shows only on a terminal or in a notebook."""
+    return tqdm(items, task, unit=unit, disable=None, leave=False) if items else items

@@ -13,8 +13,11 @@ from tosagen.api.layer_errors import add_probes, compare
 from tosagen.aten.dtypes import TORCH_TYPES
 from tosagen.aten.operands import tensors_in
 from tosagen.aten.preparation import walkable
+from tosagen.aten.specialization import specialized
+from tosagen.aten.written_constants import written_constants_as_buffers
 from tosagen.core.debug import DebugHook
 from tosagen.core.graph import Tensor, TosaGraph
+from tosagen.core.input_shapes import Shapes
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.garbage_collection import collector_paused
@@ -22,6 +25,7 @@ from tosagen.legalize import legalize, violations
 from tosagen.program import Port, Program
 from tosagen.program.layer_error import LayerError
 from tosagen.simplify import simplify
+from tosagen.simplify.int4_weights import store_as_int4
 from tosagen.tune import tune
 from tosagen.walk.boundary import Boundary
 from tosagen.walk.report import LoweringError, Problem, Report
@@ -36,12 +40,15 @@ def lower(
     *,
     debug_hook: DebugHook | None = None,
     channels_last: bool = False,
+    shapes: Shapes | None = None,
 ) -> Program:
     """Lower a whole program to one TOSA file, leaving `exported` unchanged.
 
-    With `channels_last`, ports of rank 4 are NHWC in the file. If some nodes cannot be lowered,
-    the `TosagenError` lists them all, and holds what `check` gives as its `report`.
+    With `channels_last`, ports of rank 4 are NHWC in the file. `shapes` gives sizes, by name, to
+    inputs that were exported as dynamic. If some nodes cannot be lowered, the `TosagenError` lists
+    them all, and holds what `check` gives as its `report`.
     """
+    exported = _at_shapes(exported, shapes)
     boundary = _build(exported, spec, debug_hook, channels_last)
     return Program(
         _write(boundary, debug_hook),
@@ -49,17 +56,29 @@ def lower(
         boundary.inputs,
         boundary.outputs,
         state=boundary.initial_state,
+        buffers=boundary.buffers,
         compare_layers=partial(_compare_layers, exported, spec),
     )
 
 
 @collector_paused()
-def check(exported: ExportedProgram, spec: TosaSpecification | str) -> Report:
+def check(
+    exported: ExportedProgram, spec: TosaSpecification | str, *, shapes: Shapes | None = None
+) -> Report:
     """List every node that cannot be lowered, with its place in the source and the reason."""
-    boundary = _build(exported, spec)
+    boundary = _build(_at_shapes(exported, shapes), spec)
     if boundary.walk.graph.spec.npu:
         _finish(boundary)
     return _report(boundary.walk)
+
+
+def _at_shapes(exported: ExportedProgram, shapes: Shapes | None) -> ExportedProgram:
+    if not isinstance(exported, ExportedProgram):
+        raise TosagenError(
+            f"expected an ExportedProgram, got {type(exported).__name__};"
+            " pass what torch.export.export(model, example_inputs) returns"
+        )
+    return specialized(written_constants_as_buffers(exported), shapes)
 
 
 def _build(
@@ -69,11 +88,6 @@ def _build(
     channels_last: bool = False,
 ) -> Boundary:
     """Walk the program, recording its problems."""
-    if not isinstance(exported, ExportedProgram):
-        raise TosagenError(
-            f"expected an ExportedProgram, got {type(exported).__name__};"
-            " pass what torch.export.export(model, example_inputs) returns"
-        )
     if debug_hook is not None and not isinstance(debug_hook, DebugHook):
         raise TosagenError(f"debug_hook must be a tosagen.DebugHook(), not {debug_hook!r}")
     graph = TosaGraph(spec)
@@ -92,7 +106,7 @@ def _finish(boundary: Boundary) -> None:
         read = {tensor for operator in graph.operators for tensor in operator.inputs}
         unread = [t for o in graph.operators for t in o.outputs if t not in read]
         graph.outputs = list(dict.fromkeys(graph.outputs + unread))
-    legalize(tune(simplify(graph)))
+    legalize(store_as_int4(tune(simplify(graph))))
     for operator, error in violations(graph):
         node = operator.origin or walk.session.program.graph.output_node()
         walk.session.problems.setdefault(node, Problem.at(node, error))

@@ -6,6 +6,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from tosagen.aten.subclasses import is_subclass
 from tosagen.errors import TosagenError
 
 _KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -41,7 +42,7 @@ def stored_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether two stored tensors have an element's memory in common."""
-    if first.layout != torch.strided or second.layout != torch.strided:
+    if any(tensor.layout != torch.strided or is_subclass(tensor) for tensor in (first, second)):
         return False
     memory = first.untyped_storage()
     if memory.data_ptr() != second.untyped_storage().data_ptr() or not first.numel():

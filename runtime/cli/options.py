@@ -54,6 +54,7 @@ _LOWERING_OPTIONS = (
         " 1e-2 for float16 and 5e-2 for bfloat16 (largest error), and 0.1 if quantised"
         " (RMS error).",
     ),
+    shape_option,
     click.option("--channels-last", is_flag=True, help="Make ports of rank 4 NHWC."),
     click.option("--mlir", metavar="FILE", help="Also write the graph as TOSA MLIR."),
     click.option(

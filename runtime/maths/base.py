@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -40,12 +41,19 @@ class Base:
         self.builder = Builder(graph)
         self.call = call
         """`call(aten.relu.default, x)` lowers another operator through the registry."""
+        self._warnings: set[str] = set()
         self._storage = {
             **TOSA_TYPES,
             torch.float64: DType.FP32,
             torch.uint8: DType.INT16,
             torch.int64: DType.INT64 if self.supports("ADD", input1=DType.INT64) else DType.INT32,
         }
+
+    def warn(self, message: str) -> None:
+        """Log something that the user should know of the file, once however often it applies."""
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logging.getLogger("tosagen").warning("%s", message)
 
     def storage(self, dtype: torch.dtype) -> DType:
         """The TOSA type that holds a PyTorch type on this target."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch.export.graph_signature import OutputKind
@@ -14,11 +14,14 @@ from tosagen.aten.aliases import written_placeholders
 from tosagen.aten.analysis import is_only_overwritten
 from tosagen.aten.dtypes import TORCH_TYPES
 from tosagen.aten.operands import Argument, TensorLike, is_dynamic
+from tosagen.aten.sizes import ask_for_shapes
 from tosagen.aten.stored import overlap, stored_tensors, user_inputs
+from tosagen.aten.subclasses import is_subclass, refuse_subclass
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.integer.fixed_point.fixed import Quantized
 from tosagen.maths import Value
 from tosagen.program.ports import Port
+from tosagen.program.state import Buffer
 from tosagen.qdq.coding import Coding
 from tosagen.walk.context import reals
 from tosagen.walk.stand_ins import UNKNOWN
@@ -49,6 +52,11 @@ class Boundary:
         self.outputs: list[Port] = []
         self.initial_state: list[torch.Tensor] = []
         """The first values of the state that is held in ports."""
+        self.buffers: list[Buffer] = []
+        """All the state, under its names in the model."""
+        self._paths = {
+            spec.arg.name: spec.target for spec in walk.session.program.graph_signature.input_specs
+        }
         self._states: list[_State] = []
         self._unread: dict[Node, torch.Tensor] = {}
 
@@ -104,6 +112,8 @@ class Boundary:
         m, coding = self.walk.m, None
         if isinstance(result, int | float):
             result = torch.tensor(result)
+        if is_subclass(result):
+            raise refuse_subclass(result)
         if not isinstance(result, TensorLike) or result.dtype.is_complex:
             raise UnsupportedError("TOSA has no complex ports; return torch.view_as_real of it")
         torch_dtype = result.dtype
@@ -124,10 +134,10 @@ class Boundary:
 
     def _user_input(self, node: Node, example: Argument) -> Argument:
         if is_dynamic(example):
-            raise TosagenError(
-                "the input has a dynamic shape, and TOSA files have static ones;"
-                " export without dynamic_shapes, once for each size that you need"
-            )
+            assert isinstance(example, torch.Tensor | torch.SymInt)
+            raise TosagenError(ask_for_shapes(node.name, example))
+        if is_subclass(example):
+            raise refuse_subclass(example)
         if not isinstance(example, torch.Tensor):
             return example
         coding = self.walk.coding_of(node)
@@ -170,12 +180,17 @@ class Boundary:
 
     def _hold_state(self, node: Node, initial: torch.Tensor, coding: Coding | None) -> Argument:
         held = coding.encode(initial) if coding else initial
+        name = self._paths[node.name] or node.name
         if initial.numel() and can_be_variable(self.walk.m, held.dtype):
             variable = Variable(self.walk.m, node.name, held)
             self._states.append(_State(node, coding, variable))
-            return reals(variable.read(), coding)
+            codes = variable.read()
+            port = _port(name, codes, coding, initial.dtype, False)
+            self.buffers.append(Buffer(port, variable.names))
+            return reals(codes, coding)
         value = self._add_input(node.name, initial, coding, False)
         self._states.append(_State(node, coding, None))
+        self.buffers.append(Buffer(replace(self.inputs[-1], name=name)))
         self.initial_state.append(initial)
         return value
 

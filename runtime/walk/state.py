@@ -30,7 +30,7 @@ class Variable:
         if self._halves:
             m.value(initial)  # Refuses an int64 value that does not fit.
             parts = {f"{name}_high": initial // HALF_WORD, f"{name}_low": initial % HALF_WORD}
-        self._names = list(parts)
+        self.names = tuple(parts)
         shape = m.stored_shape(self._shape)
         for part, values in parts.items():
             first = m.graph.add_const(shape, self._storage, to_numpy(values))
@@ -38,7 +38,7 @@ class Variable:
 
     def read(self) -> Value:
         m = self._m
-        parts = tuple(m.builder.variable_read(name=n, output=self._storage) for n in self._names)
+        parts = tuple(m.builder.variable_read(name=n, output=self._storage) for n in self.names)
         if self._halves:
             tensor = m.from_fp32_parts(parts, self._dtype).tensor
         else:
@@ -52,5 +52,5 @@ class Variable:
             if self._halves
             else (m.convert(value.tensor, self._storage),)
         )
-        for name, part in zip(self._names, parts, strict=True):
+        for name, part in zip(self.names, parts, strict=True):
             m.builder.variable_write(part, name=name)

@@ -17,11 +17,14 @@ from tosagen.aten.analysis import QUANTIZE_NAMESPACE
 from tosagen.aten.categories import CONVOLUTIONS
 from tosagen.aten.decomposition import DATA_DEPENDENT
 from tosagen.aten.operands import Argument, TensorLike, are_constant, map_tensors, tensors_in
+from tosagen.aten.subclasses import is_subclass
 from tosagen.core.debug import target_name
 from tosagen.core.registry import is_users
 from tosagen.core.visitor import FunctionVisitor, NodeVisitor, OperatorVisitor
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.lowerings.call import DECLINED, Call, Outcome
+from tosagen.lowerings.narrow.subclasses import lower_subclass
+from tosagen.lowerings.narrow.weight_only import widen_at_run_time
 from tosagen.lowerings.tensor.complex_numbers import lower_complex
 from tosagen.walk.bridge import run_visitor
 from tosagen.walk.context import Context
@@ -68,6 +71,13 @@ def known_result(walk: Context, call: Call, visitor: NodeVisitor | None) -> Outc
     if isinstance(call.expected, torch.Tensor) and not call.expected.numel():
         return torch.empty(tuple(call.result.shape), dtype=call.result.dtype)
     return filled(call) if is_filler(call.signature) else DECLINED
+
+
+def narrow_weights(walk: Context, call: Call, visitor: NodeVisitor | None) -> Outcome:
+    """Keep torchao's weights in their own types, where folding would store them as floats."""
+    if any(map(is_subclass, call.tensors)):
+        return lower_subclass(call, walk.array)
+    return widen_at_run_time(call)
 
 
 def constant_folding(walk: Context, call: Call, visitor: NodeVisitor | None) -> Outcome:
@@ -155,6 +165,7 @@ STRATEGIES: tuple[Strategy, ...] = (
     users_visitor,
     higher_order,
     known_result,
+    narrow_weights,
     constant_folding,
     data_dependence,
     complex_numbers,

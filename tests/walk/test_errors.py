@@ -68,7 +68,7 @@ def test_dynamic_shapes():
     exported = torch.export.export(
         nn.ReLU(), (torch.randn(4, 3),), dynamic_shapes=[{0: torch.export.Dim("batch")}]
     )
-    with pytest.raises(tosagen.TosagenError, match="without dynamic_shapes"):
+    with pytest.raises(tosagen.TosagenError, match="dimension 0 of input is dynamic"):
         tosagen.lower(exported, FP)
 
 

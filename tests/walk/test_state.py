@@ -199,3 +199,39 @@ def test_grad_and_autocast_regions_are_inlined():
         return y + x
 
     assert assert_matches(model, [torch.randn(3)]).operator_counts == {"EXP": 1, "ADD": 1}
+
+
+class Counted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+        self.register_buffer("count", torch.tensor(-100_000))
+
+    def forward(self, x):
+        self.count += 1
+        return self.total.add_(x) * 1, self.count * 1
+
+
+@pytest.mark.parametrize("first", ["TOSA-0.80+MI", "TOSA-1.0+FP+var"])
+@pytest.mark.parametrize("second", ["TOSA-1.0+FP", "TOSA-1.1+INT+FP+var"])
+def test_one_program_goes_on_from_the_state_of_another(first, second):
+    x = torch.tensor([1.0, 2.5])
+    exported = export(Counted(), [x])
+    source, target = tosagen.lower(exported, first), tosagen.lower(exported, second)
+    source.run(x)
+    source.state["total"].zero_()  # It is a copy.
+    assert_close(source.state, {"total": x, "count": torch.tensor(-99_999)})
+    target.state = source.state
+    assert_close(target.run(x), (2 * x, torch.tensor(-99_998)))
+    assert_close(source.state["total"], x)
+    for wrong, message in [
+        ({"total": x}, "'count' is missing"),
+        ({**source.state, "other": x}, "'other' is not in this program"),
+        ({"total": x, "count": torch.tensor([1])}, "'count' takes shape"),
+        ([x], "dict of tensors"),
+    ]:
+        with pytest.raises(tosagen.TosagenError, match=message):
+            target.state = wrong
+    assert_close(target.state["total"], 2 * x)
+    target.reset()
+    assert target.state["count"] == -100_000

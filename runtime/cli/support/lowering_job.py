@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 import tosagen
 from tosagen.aten.analysis import is_quantized
 from tosagen.aten.operands import is_dynamic
+from tosagen.aten.specialization import specialized
 from tosagen.aten.stored import user_inputs
 from tosagen.cli.support.by_products import mlir_text, reference_test
 from tosagen.cli.support.model_file import load_program
@@ -18,6 +19,7 @@ from tosagen.cli.support.samples import Sample, as_call, example_sample, load_ca
 from tosagen.cli.support.summary import Summary
 from tosagen.cli.support.verification import OutputError, verify
 from tosagen.core.debug import DebugHook
+from tosagen.core.input_shapes import Shapes
 from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.files import write_file
@@ -42,6 +44,7 @@ class LoweringJob:
     calibration: str | None
     verify: bool
     tolerance: float | None
+    shapes: Shapes | None
     channels_last: bool
     mlir: str | None
     trace: str | None
@@ -61,7 +64,7 @@ class LoweringJob:
 
     def load(self, begin: Callable[[str], None]) -> Model:
         """Load the model, and quantise it if there are samples."""
-        original = load_program(self.model)
+        original = specialized(load_program(self.model), self.shapes)
         # A dynamic input has no shape to hold samples against. Lowering says what to do.
         if self.calibration is None or is_dynamic(list(user_inputs(original).values())):
             return Model(original, original, [])

@@ -62,6 +62,8 @@ def _prepare_for(graphs: str) -> None:
     """Define the operators and the container types that the program refers to."""
     if "torch.ops.quantized_decomposed." in graphs:
         from torch.ao.quantization.fx import _decomposed  # noqa: F401
+    if "torch.ops.torchao." in graphs or "access_subclass_inner_tensor" in graphs:
+        from tosagen.quantizer import pt2e  # noqa: F401
     if "torch.ops.tosa." in graphs:
         define_torch_ops()
     define_containers(graphs)

@@ -4,6 +4,8 @@ from math import prod
 
 import torch
 
+from tosagen.errors import UnsupportedError
+from tosagen.generated.enums import DType
 from tosagen.lowerings.base import lowering
 from tosagen.lowerings.nn.accumulation import PLAIN, Arithmetic, accumulator_type, convolve_once
 from tosagen.maths import Array, Maths, Scalar
@@ -54,13 +56,21 @@ def _multiply_stacks(m: Maths, a: Array, b: Array, arithmetic: Arithmetic) -> Ar
         # MATMUL takes only narrow integers, and not on every profile.
         return m.sum(m.mul(m.unsqueeze(a, 3), m.unsqueeze(b, 1)), 2, False)
     left, right = m.tensor(a), m.tensor(b)
+    fp8 = a.dtype.is_floating_point and not _is_wide_float(a)
+    if fp8 and not m.supports("MATMUL", A=left.dtype, B=right.dtype, output=DType.FP32):
+        # Their sums would overflow fp16, which does hold each factor exactly.
+        left, right = m.convert(left, DType.FP16), m.convert(right, DType.FP16)
     arguments = {"A": left, "B": right, "A_zp": arithmetic.input_zp, "B_zp": arithmetic.weight_zp}
     (tensor,) = m.graph.emit("MATMUL", arguments, [accumulator_type(left.dtype)])
     return arithmetic.finish(m.wrap(tensor), slice(0, b.shape[-1]))
 
 
+def _is_wide_float(x: Array) -> bool:
+    return x.dtype.is_floating_point and x.dtype.itemsize > 1
+
+
 def _is_layer(weight: Array) -> bool:
-    return isinstance(weight, torch.Tensor) and weight.ndim == 2 and weight.is_floating_point()
+    return isinstance(weight, torch.Tensor) and weight.ndim == 2 and _is_wide_float(weight)
 
 
 def _is_bias(bias: Array, outputs: int) -> bool:
@@ -72,6 +82,35 @@ def matmul(m: Maths, a: Array, b: Array) -> Array:
     if _is_layer(b):
         return project(m, a, m.permute(b, (1, 0)), None)
     return m.cast(matrix_multiply(m, a, b), a.dtype)
+
+
+@lowering("aten._int_mm.default")
+def widening_product(m: Maths, a: Array, b: Array) -> Array:
+    if m.supports("MATMUL", A=m.storage(a.dtype), B=m.storage(b.dtype)):
+        return matrix_multiply(m, a, b, Arithmetic())
+    return matrix_multiply(m, m.cast(a, torch.int32), m.cast(b, torch.int32))
+
+
+@lowering("aten._scaled_mm.default")
+def scaled_product(
+    m: Maths,
+    a: Array,
+    b: Array,
+    scale_a: Array,
+    scale_b: Array,
+    bias: Array | None,
+    scale_result: Array | None,
+    *_: object,
+) -> Array:
+    """A product of FP8 matrices, scaled by tensor, or by row of `a` and column of `b`."""
+    by_line = ((scale_a, (a.shape[0], 1)), (scale_b, (1, b.shape[1])))
+    if scale_result is not None or not all(
+        scale.dtype == torch.float32 and (scale.numel() == 1 or scale.shape == lines)
+        for scale, lines in by_line
+    ):
+        raise UnsupportedError("only float32 scales by tensor or by row lower, and no scale_result")
+    y = m.mul(m.mul(matrix_multiply(m, a, b), scale_a), scale_b)
+    return y if bias is None else m.add(y, bias)
 
 
 @lowering("aten.dot.default", "aten.vdot.default")

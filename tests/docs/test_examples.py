@@ -10,6 +10,7 @@ import pytest
 import tosagen
 from tests.support.judge import TOOLS
 from tests.support.shared import REPOSITORY
+from tosagen.walk.strategies import STRATEGIES
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
@@ -54,3 +55,9 @@ def test_links_resolve(page):
 def test_the_reference_names_the_whole_api():
     text = (REPOSITORY / "docs" / "reference.md").read_text()
     assert [name for name in tosagen.__all__ if f"`{name}" not in text] == []
+
+
+def test_the_architecture_lists_the_strategies_in_order():
+    text = (REPOSITORY / "docs" / "architecture.md").read_text()
+    table = text.partition("| Strategy |")[2].partition("\n\n")[0]
+    assert re.findall(r"^\| `(\w+)`", table, re.M) == [each.__name__ for each in STRATEGIES]

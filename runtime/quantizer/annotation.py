@@ -37,6 +37,7 @@ class Annotation:
         self.edges: dict[Edge, Site] = dict(self.placement.edges)
         self.weights: dict[Edge, WeightSite] = {}
         self._settings, self._varying = settings, varying_nodes(graph)
+        self._sized = varying_nodes(graph, with_sizes=True)
         for node in graph.nodes:
             if self.placement.is_quantized(node):
                 self._place_factors(node)
@@ -69,10 +70,13 @@ class Annotation:
         for role, source in given.items():
             if not isinstance(source, Node) or source in self._varying or not is_float(source):
                 continue
-            if role == "weight":
+            if role == "weight" and source not in self._sized:
                 axis = int(given.get("transposed") or "transpose" in kind)
                 per_channel = setting.per_channel and value(source).ndim > 1
-                self.weights[source, node] = WeightSite(axis if per_channel else None)
+                # GATHER has no INT4.
+                narrow = setting.weights == torch.int4 and kind != "embedding"
+                site = WeightSite(axis if per_channel else None, 7 if narrow else 127)
+                self.weights[source, node] = site
             elif role not in ("bias", "attn_mask"):
                 dtype = setting.activations
                 self.edges[source, node] = Site(dtype, f"{source.name} {dtype}")

@@ -26,6 +26,11 @@ class Moments:
         self._sums.addmm_(rows.T, rows)
         self._count += len(rows)
 
+    def powers(self) -> torch.Tensor:
+        """How large each input is, in squares, and so how much its weights' errors matter."""
+        powers = self._sums.diagonal()
+        return powers + _LEAST_DAMPING * powers.mean()
+
     def round(self, weight: torch.Tensor, nearest: Rounded, largest: int) -> Rounded:
         """Round with the scales of `nearest`, which is kept if the inputs allow nothing better."""
         sizes = self._sums.diagonal().sqrt()

@@ -18,6 +18,7 @@ from tosagen.aten.decomposition import trace
 from tosagen.aten.operands import gives_floats
 from tosagen.aten.signatures import signature
 
+_SIZES = ("sym_size", "sym_numel", "sym_stride", "sym_storage_offset")
 _PROVENANCE = ("nn_module_stack", "stack_trace", "source_fn_stack", "torch_fn", "custom")
 
 
@@ -57,13 +58,19 @@ def mutates(node: Node) -> bool:
     return schema(node) is not None and bool(schema(node).is_mutable)
 
 
-def varying_nodes(graph: Graph) -> set[Node]:
-    """The nodes that depend on an input or on state."""
-    varying = {node for node in graph.nodes if node.op == "placeholder"}
+def varying_nodes(graph: Graph, with_sizes: bool = False) -> set[Node]:
+    """The nodes that depend on an input or on state.
+
+    Those that depend on sizes alone are constants in a file, and are left out unless `with_sizes`.
+    """
+    inputs = graph.find_nodes(op="placeholder")
+    varying = {node for node in inputs if with_sizes or not isinstance(value(node), torch.SymInt)}
     written = (node.args[0] for node in graph.nodes if mutates(node))
     varying |= {node for node in written if isinstance(node, Node) and is_state(node)}
     for node in graph.nodes:
-        if not varying.isdisjoint(node.all_input_nodes):
+        if not varying.isdisjoint(node.all_input_nodes) and (
+            with_sizes or name(node) not in _SIZES
+        ):
             varying.add(node)
     return varying
 

@@ -112,15 +112,18 @@ class Pipeline:
             if weight.op != "get_attr":
                 raise TosagenError(f"the weights {weight.name} are random; export after eval()")
             layers.setdefault((weight, site), []).append(layer)
-        tensors = {key: round_weights(value(key[0]), key[1]) for key in layers}
         sources = {
             key: tuple(layer.all_input_nodes[0] for layer in calls)
             for key, calls in layers.items()
             if compensated.issuperset(calls)
         }
         moments = self._moments(calibrated.model, sources.values())
+        tensors = {
+            key: round_weights(value(key[0]), key[1]) for key in layers if key not in sources
+        }
         for weight, site in progress(list(sources), "Rounding weights", "layer"):
-            nearest, seen = tensors[weight, site], moments[sources[weight, site]]
+            seen = moments[sources[weight, site]]
+            nearest = round_weights(value(weight), site, seen.powers())
             tensors[weight, site] = seen.round(value(weight), nearest, site.largest)
         return {edge: tensors[edge[0], site] for edge, site in sites.items()}
 

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 import torch
 from torch.export import ExportedProgram
 
-from tosagen.aten.operands import is_dynamic
-from tosagen.aten.stored import user_inputs
+from tosagen.aten.subclasses import is_subclass, refuse_subclass
+from tosagen.aten.written_constants import written_constants_as_buffers
 from tosagen.core.specification import TosaSpecification, as_specification
 from tosagen.errors import TosagenError
 from tosagen.garbage_collection import collector_paused
 from tosagen.quantizer.batch_norm import fold_channel_scales, remove_batch_norms
+from tosagen.quantizer.dynamic import with_final_sizes, working_copy
 from tosagen.quantizer.editing import name
 from tosagen.quantizer.lifting import lift, unlift
 from tosagen.quantizer.pipeline import Pipeline
@@ -29,13 +30,16 @@ def quantize(
     spec: str | TosaSpecification,
     *,
     activations: torch.dtype = torch.int8,
+    weights: torch.dtype = torch.int8,
     per_channel: bool = True,
     modules: ModuleSettings | None = None,
+    dynamic: bool = False,
 ) -> ExportedProgram:
     """Give a copy of `exported` with Q/DQ nodes, which `lower` turns into integer operators.
 
     Each item of `calibration` is one call's inputs: a tuple, a dict of keyword arguments, a pair
-    of both, or a lone tensor. The other arguments are `TosaQuantizer`'s.
+    of both, or a lone tensor. With `dynamic`, the copy keeps the program's dynamic shapes, and
+    otherwise it has the first sample's. The other arguments are `TosaQuantizer`'s.
     """
     if not isinstance(exported, ExportedProgram):
         raise TosagenError(
@@ -43,13 +47,16 @@ def quantize(
         )
     if any(name(node).startswith("dequantize_") for node in exported.graph.nodes):
         raise TosagenError("the program is already quantised")
+    for held in filter(is_subclass, (node.meta.get("val") for node in exported.graph.nodes)):
+        raise refuse_subclass(held, "quantised")
     spec = as_specification(spec)
-    settings = Settings(spec, Setting(activations, per_channel), modules or {})
+    settings = Settings(spec, Setting(activations, per_channel, weights), modules or {})
     samples = read_samples(exported, calibration)
     with warnings.catch_warnings(), torch.no_grad(), collector_paused():
         # PyTorch warns of its own internals here, which a user can do nothing about.
         warnings.filterwarnings("ignore", module=r"torch\.|copyreg")
-        model = unlift(exported)
+        source = working_copy(written_constants_as_buffers(exported), samples, dynamic)
+        model = unlift(source)
         remove_batch_norms(model)
         settings.check_all_apply(model.graph)
         rewrite(model, settings, spec)
@@ -57,7 +64,4 @@ def quantize(
         fold_channel_scales(model, settings)
         pipeline = Pipeline(model, samples, spec)
         model = pipeline.finish(pipeline.calibrate(settings))
-        quantized = lift(model, exported, samples[0])
-        if is_dynamic(list(user_inputs(exported).values())):
-            return torch.export.export(quantized.module(), *quantized.example_inputs)
-        return quantized
+        return with_final_sizes(lift(model, source, samples[0]), exported, samples[0], dynamic)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,9 +27,10 @@ from tosagen.quantizer.settings import ModuleSettings, Setting, Settings
 class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
     """For torchao's `prepare_pt2e`, or with `qat=True` its `prepare_qat_pt2e`.
 
-    `activations` is `torch.int8`, `torch.int16` or `torch.float32` (not quantised). Weights are
-    int8, with a scale `per_channel` or per tensor. `modules` overrides these for modules named by
-    path or class: each value is a dtype for the activations, or a dict of those two settings.
+    `activations` is `torch.int8`, `torch.int16` or `torch.float32` (not quantised). `weights` is
+    `torch.int8` or `torch.int4`, with a scale `per_channel` or per tensor. `modules` overrides
+    these for modules named by path or class: each value is a dtype for the activations, or a dict
+    of those three settings.
     """
 
     def __init__(
@@ -36,13 +38,15 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
         spec: str | TosaSpecification,
         *,
         activations: torch.dtype = torch.int8,
+        weights: torch.dtype = torch.int8,
         per_channel: bool = True,
         modules: ModuleSettings | None = None,
         qat: bool = False,
     ) -> None:
         super().__init__()
         self._spec = as_specification(spec)
-        self._settings = Settings(self._spec, Setting(activations, per_channel), modules or {})
+        default = Setting(activations, per_channel, weights)
+        self._settings = Settings(self._spec, default, modules or {})
         self._qat = qat
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
@@ -72,7 +76,8 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
             }
             for source in sources:
                 if weights := annotation.weights.get((source, node)):
-                    inputs[source] = weight_spec(weights.axis, self._qat)
+                    limits = {"quant_min": -weights.largest, "quant_max": weights.largest}
+                    inputs[source] = replace(weight_spec(weights.axis, self._qat), **limits)
             output = spec_at(node, annotation.outputs[node]) if node in annotation.outputs else None
             if inputs or output or placement.is_quantized(node):
                 node.meta[pt2e.Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(

@@ -28,7 +28,7 @@ class Runner:
     """
 
     def __init__(self, model: GraphModule) -> None:
-        graph, varying = model.graph, varying_nodes(model.graph)
+        graph, varying = model.graph, varying_nodes(model.graph, with_sizes=True)
         self._inputs = graph.find_nodes(op="placeholder")
         self._results = tuple(results_of(graph))
         self._state = [node for node in graph.find_nodes(op="get_attr") if is_state(node)]
@@ -81,7 +81,7 @@ def merged(first: Watchers, second: Watchers) -> dict[Node, list[Watcher]]:
 
 def fold_constants(model: GraphModule) -> None:
     """Store what the graph computes from stored tensors alone."""
-    graph, varying = model.graph, varying_nodes(model.graph)
+    graph, varying = model.graph, varying_nodes(model.graph, with_sizes=True)
     fixed: dict[Node, None] = {}
     for node in graph.nodes:
         random = isinstance(node.target, OpOverload) and signature(node.target).random

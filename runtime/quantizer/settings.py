@@ -22,6 +22,7 @@ ModuleSettings: TypeAlias = Mapping[str | type, torch.dtype | Mapping[str, Any]]
 class Setting:
     activations: torch.dtype
     per_channel: bool
+    weights: torch.dtype = torch.int8
 
     @property
     def is_float(self) -> bool:
@@ -102,6 +103,10 @@ def _checked(setting: Setting, spec: TosaSpecification) -> Setting:
         )
     if setting.activations == torch.int16 and not spec.supports("CONV2D", input=DType.INT16):
         raise UnsupportedError(f"int16 activations need +int16, which {spec} lacks", ("+int16",))
+    if setting.weights not in (torch.int8, torch.int4):
+        raise TosagenError(f"weights must be torch.int8 or torch.int4, not {setting.weights!r}")
+    if setting.weights == torch.int4 and not spec.supports("CONV2D", weight=DType.INT4):
+        raise UnsupportedError(f"int4 weights need +int4, which {spec} lacks", ("+int4",))
     if setting.is_float and not spec.support_float():
         raise UnsupportedError(f"float activations need +FP, which {spec} lacks", ("+FP",))
     return setting

@@ -175,5 +175,6 @@ def test_other_subclasses_are_refused_by_name():
         tosagen.lower(export(torch.sin, [TwoTensor(X, X.clone())]), "TOSA-1.0+FP")
     model = layer()
     model[0].bias = nn.Parameter(TwoTensor(torch.ones(SIZE), torch.ones(SIZE)))
-    with pytest.raises(tosagen.TosagenError, match="TwoTensor"):
-        tosagen.lower(export(model, [X]), "TOSA-1.0+FP")
+    for refuse in (tosagen.lower, lambda e, spec: tosagen.quantize(e, [X], spec)):
+        with pytest.raises(tosagen.TosagenError, match="TwoTensor"):
+            refuse(export(model, [X]), "TOSA-1.0+INT+FP")

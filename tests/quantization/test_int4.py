@@ -8,6 +8,7 @@ from torch.ao.quantization.fx import _decomposed  # noqa: F401
 import tosagen
 from tests.npu.vela import compile_for
 from tests.support.judge import export, validate
+from tosagen.quantizer.pt2e import convert_pt2e, prepare_pt2e
 from tosagen.wire.read import read
 
 Q = torch.ops.quantized_decomposed
@@ -86,3 +87,47 @@ def test_sums_that_pass_int32_keep_int8_weights(caplog):
     program = tosagen.lower(export(model, [torch.randn(1, 40_000)]), f"{SPEC}+int4")
     assert stored_types(program) == {"INT8"}
     assert "more than 32 bits" in caplog.text
+
+
+def correlated(count):
+    """Inputs with a few strong directions, as trained models' activations have."""
+    mixing = torch.randn(16, 256, generator=torch.Generator().manual_seed(1))
+    return [torch.randn(32, 16) @ mixing + 0.3 * torch.randn(32, 256) for _ in range(count)]
+
+
+@pytest.mark.parametrize("activations", [torch.int8, torch.int16])
+@torch.no_grad()
+def test_quantize_writes_int4_and_compensates_for_rounding(activations):
+    torch.manual_seed(0)
+    model, (unseen, *samples) = nn.Linear(256, 1024, bias=False), correlated(17)
+    quantized = tosagen.quantize(
+        export(model, [unseen]),
+        samples,
+        f"{SPEC}+int4",
+        activations=activations,
+        weights=torch.int4,
+    )
+    program = tosagen.lower(quantized, f"{SPEC}+int4")
+    assert stored_types(program) == {"INT4"}
+    assert len(program.flatbuffer) < 0.6 * model.weight.numel()
+    steps = model.weight.abs().amax(1, keepdim=True) / 7
+    nearest = unseen @ ((model.weight / steps).round() * steps).T
+    assert (program.run(unseen)[0] - model(unseen)).norm() < (nearest - model(unseen)).norm() / 2
+
+
+def test_int4_by_module_and_through_pt2e():
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3)).eval()
+    exported, spec, chosen = export(model, [X]), f"{SPEC}+int4", {"2": {"weights": torch.int4}}
+    prepared = prepare_pt2e(exported.module(), tosagen.TosaQuantizer(spec, modules=chosen))
+    prepared(X)
+    through_pt2e = export(convert_pt2e(prepared), [X])
+    for quantized in (
+        tosagen.quantize(export(model, [X]), [X], spec, modules=chosen),
+        through_pt2e,
+    ):
+        layers = read(tosagen.lower(quantized, spec).flatbuffer).operators
+        assert [o.inputs[1].dtype for o in layers if o.op == "CONV2D"] == ["INT8", "INT4"]
+    with pytest.raises(tosagen.TosagenError, match=r"int4 weights need \+int4"):
+        tosagen.quantize(exported, [X], SPEC, weights=torch.int4)
+    with pytest.raises(tosagen.TosagenError, match="weights must be"):
+        tosagen.quantize(exported, [X], spec, weights=torch.int16)

@@ -1,0 +1,73 @@
+"""`quantize(..., dynamic=True)`: one calibration, and the same scales at every size."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import tosagen
+from tests.support.judge import Function
+from tests.walk.test_shapes import reloaded, symbols_of
+
+SPEC = "TOSA-1.0+INT"
+
+
+class Attention(nn.Module):
+    """Its positions, mask and divisor depend on the length alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.project, self.norm = nn.Linear(8, 24), nn.LayerNorm(8)
+
+    def forward(self, x):
+        length = x.shape[1]
+        angles = torch.arange(length)[:, None] * torch.linspace(0.1, 9, 8)
+        q, k, v = self.project(self.norm(x) + angles.sin()).chunk(3, -1)
+        scores = q @ k.mT / 8**0.5 + torch.full((length, length), -torch.inf).triu(1)
+        earlier = torch.ones(length, length).tril() / length
+        return scores.softmax(-1) @ v + (v.mT @ earlier).mT + v.sum(1, keepdim=True) / length
+
+
+def convolutional():
+    layers = nn.Conv1d(8, 8, 3, padding=1), nn.BatchNorm1d(8), nn.GELU(), nn.GroupNorm(2, 8)
+    return nn.Sequential(Function(lambda x: x.mT), *layers, nn.AdaptiveAvgPool1d(1))
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+
+def decibels(got, expected):
+    return float(20 * torch.log10(expected.norm() / (got - expected).norm()))
+
+
+@pytest.mark.parametrize("build", [Attention, convolutional, encoder])
+@torch.no_grad()
+def test_every_size_has_the_same_scales(build):
+    torch.manual_seed(0)
+    model, samples = build().eval(), [torch.randn(2, n, 8) for n in (6, 1, 12, 3) * 4]
+    exported = torch.export.export(model, (samples[0],), dynamic_shapes=[{1: Dim("n", max=64)}])
+    before, (name,) = symbols_of(exported), exported.graph_signature.user_inputs
+    quantized = tosagen.quantize(exported, samples, SPEC, dynamic=True)
+    assert symbols_of(exported) == before
+    codings = set()
+    for source, length in ((quantized, 1), (reloaded(quantized), 9)):
+        x = torch.randn(2, length, 8)
+        program = tosagen.lower(source, SPEC, shapes={name: x.shape})
+        assert decibels(program.run(x)[0], source.module()(x)) > 25
+        assert decibels(program.run(x)[0], model(x)) > 20
+        codings.add(tuple((p.scale, p.zero_point) for p in program.inputs + program.outputs))
+    assert len(codings) == 1
+    with pytest.raises(tosagen.TosagenError, match="at most 64"):
+        tosagen.lower(quantized, SPEC, shapes={name: (2, 65, 8)})
+
+
+@pytest.mark.parametrize("lengths", [(5, 5), (5, 3)])
+@torch.no_grad()
+def test_without_dynamic_the_sizes_are_the_first_samples(lengths):
+    model, samples = Attention(), [torch.randn(2, n, 8) for n in lengths]
+    exported = torch.export.export(model, (torch.ones(2, 7, 8),), dynamic_shapes=[{1: Dim.AUTO}])
+    before = symbols_of(exported)
+    quantized = reloaded(tosagen.quantize(exported, samples, SPEC))
+    assert symbols_of(exported) == before
+    assert decibels(tosagen.lower(quantized, SPEC).run(samples[0])[0], model(samples[0])) > 20

@@ -135,3 +135,32 @@ def geometries(session: nox.Session) -> None:
     install(session, "-e", ".[test]")
     arguments = ("-n", "auto", "tests/lowerings/nn", *session.posargs)
     session.run("pytest", *arguments, env={"OMP_NUM_THREADS": "1", "TOSAGEN_TEST_SEEDS": "25"})
+
+
+@nox.session
+def executorch(session: nox.Session) -> None:
+    """Run the delegate on ExecuTorch's runtime, and every other test on the torch that it needs.
+
+    It needs micromamba, to get a Vulkan driver for the CPU. Only the delegate: -- tests/deploy
+    """
+    folder = Path(session.create_tmp()).resolve()
+    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    (folder / "pins.txt").write_text("\n".join(p for p in pins if not p.startswith("torch==")))
+    install(session, "uv")
+    packages = ("-e", ".[test,executorch]", "ai-ml-emulation-layer-for-vulkan")
+    session.run("uv", "pip", "install", "-q", "-c", str(folder / "pins.txt"), *packages)
+    vulkan = folder / "vulkan"
+    if not vulkan.exists():  # Debian's lavapipe is too old for Arm's emulation layer.
+        driver = ("--override-channels", "-c", "conda-forge", "mesa-lavapipe", "libvulkan-loader")
+        session.run("micromamba", "create", "-qy", "-p", str(vulkan), *driver, external=True)
+    (layer,) = Path(session.bin).resolve().parent.glob("lib/*/site-packages/emulation_layer/deploy")
+    (driver_file,) = vulkan.glob("share/vulkan/icd.d/lvp_*.json")
+    environment = {
+        "LD_LIBRARY_PATH": f"{layer / 'lib'}:{vulkan / 'lib'}",
+        "OMP_NUM_THREADS": "1",
+        "TOSAGEN_EXECUTORCH": "1",
+        "VK_DRIVER_FILES": str(driver_file),
+        "VK_INSTANCE_LAYERS": "VK_LAYER_ML_Graph_Emulation:VK_LAYER_ML_Tensor_Emulation",
+        "VK_LAYER_PATH": str(layer / "share" / "vulkan" / "explicit_layer.d"),
+    }
+    session.run("pytest", "-n", "auto", *session.posargs, env=environment)

@@ -12,6 +12,7 @@ from tosagen.garbage_collection import collector_paused
 
 if TYPE_CHECKING:
     from tosagen.api.conversion import convert
+    from tosagen.api.loading import load
     from tosagen.api.lowering import check, lower
     from tosagen.api.torch_ops import define_torch_ops
     from tosagen.core.argument import TosaArg
@@ -41,6 +42,7 @@ _HOMES = {
     "convert": "api.conversion",
     "define_torch_ops": "api.torch_ops",
     "get_node_visitors": "walk.visitors",
+    "load": "api.loading",
     "lower": "api.lowering",
     "quantize": "quantizer.post_training",
     "register_node_visitor": "core.registry",
@@ -61,6 +63,7 @@ __all__ = [
     "convert",
     "define_torch_ops",
     "get_node_visitors",
+    "load",
     "lower",
     "quantize",
     "register_node_visitor",

@@ -26,12 +26,12 @@ def convert(
     spec = as_specification(spec)
     source = read_static(flatbuffer, spec, shapes)
     graph = convert_graph(source, spec)
-    inputs = [_port(*pair) for pair in zip(graph.inputs, source.inputs, strict=True)]
-    outputs = [_port(*pair) for pair in zip(graph.outputs, source.outputs, strict=True)]
+    inputs = [port_of(*pair) for pair in zip(graph.inputs, source.inputs, strict=True)]
+    outputs = [port_of(*pair) for pair in zip(graph.outputs, source.outputs, strict=True)]
     return Program(write(graph), spec, inputs, outputs)
 
 
-def _port(tensor: Tensor, original: Tensor) -> Port:
+def port_of(tensor: Tensor, original: Tensor) -> Port:
     types = {**TORCH_TYPES, DType.UINT16: torch.uint16, DType.MXINT8: torch.int8}
     dtype = types.get(tensor.dtype, torch.uint8)  # The narrowest floats cross as bit patterns.
     before = None if original.dtype == tensor.dtype else types[original.dtype]

@@ -8,11 +8,14 @@ from typing import Any
 import click
 
 from tosagen.cli.check import check
+from tosagen.cli.compile import compile_
 from tosagen.cli.convert import convert
 from tosagen.cli.diff import diff
 from tosagen.cli.generate import generate
+from tosagen.cli.inspect import inspect
 from tosagen.cli.lower import lower
 from tosagen.cli.ops import ops
+from tosagen.cli.run import run
 from tosagen.errors import TosagenError
 
 
@@ -34,6 +37,8 @@ def main() -> None:
     Examples:
       tosagen lower model.pt2 --spec TOSA-1.0+FP -o model.tosa --verify
       tosagen check model.pt2 --spec TOSA-1.0+INT
+      tosagen compile model.pt2 --spec ethos-u55-128 --calibration data.npy --format c -o out
+      tosagen inspect model.tosa
       tosagen ops conv2d --spec TOSA-1.0+INT
       tosagen diff 1.0 1.1
       tosagen generate tosa.xml
@@ -42,5 +47,5 @@ def main() -> None:
     """
 
 
-for command in (check, convert, diff, generate, lower, ops):
+for command in (check, compile_, convert, diff, generate, inspect, lower, ops, run):
     main.add_command(command)

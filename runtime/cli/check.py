@@ -1,20 +1,32 @@
 """`tosagen check`."""
 
 import json
+from typing import TYPE_CHECKING
 
 import click
 
-from tosagen.cli.options import errors_as_json, json_option, model_argument, spec_option
+from tosagen.cli.options import errors_as_json, json_option, shape_option, spec_option
+
+if TYPE_CHECKING:
+    from tosagen.walk.report import Report
 
 
-@click.command(short_help="List the nodes of a model that cannot be lowered.")
-@model_argument
+@click.command(short_help="List what a target cannot take in a model or a .tosa file.")
+@click.argument("model")
 @spec_option
+@shape_option
 @json_option
 @click.pass_context
 @errors_as_json
-def check(context: click.Context, model: str, spec: str, as_json: bool) -> None:
-    """List every node of MODEL.pt2 that cannot be lowered to SPEC, with the reason.
+def check(
+    context: click.Context,
+    model: str,
+    spec: str,
+    shapes: dict[str, tuple[int, ...]] | None,
+    as_json: bool,
+) -> None:
+    """List every node of a .pt2 file that cannot be lowered to SPEC, or every operator of a .tosa
+    file that SPEC cannot take, with the reason.
 
     Exits with 1 if there is any. Loading a .pt2 file can run code: use only files that you trust.
 
@@ -22,18 +34,24 @@ def check(context: click.Context, model: str, spec: str, as_json: bool) -> None:
     Examples:
       tosagen check model.pt2 --spec TOSA-1.0+FP
       tosagen check model.pt2 --spec TOSA-1.0+INT+8k --json
+      tosagen check model.tosa --spec ethos-u55-128
     """
     import tosagen
     from tosagen.cli.support.progress import steps
+    from tosagen.cli.support.tosa_file import FileReport, is_tosa_file
     from tosagen.core.specification import as_specification
 
     target = as_specification(spec)
+    report: FileReport | Report
     with steps() as begin:
         begin(f"Loading {model}")
-        from tosagen.cli.support.model_file import load_program
+        if is_tosa_file(model):
+            report = FileReport(model, target, shapes)
+        else:
+            from tosagen.cli.support.model_file import load_program
 
-        exported = load_program(model)
-        begin("Checking")
-        report = tosagen.check(exported, target)
+            exported = load_program(model)
+            begin("Checking")
+            report = tosagen.check(exported, target)
     click.echo(json.dumps(report.as_dict(), indent=2) if as_json else str(report))
     context.exit(0 if report.ok else 1)

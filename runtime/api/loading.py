@@ -1,0 +1,48 @@
+"""Open a `.tosa` file as a program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+import torch
+
+from tosagen.api.conversion import convert, port_of
+from tosagen.errors import TosagenError
+from tosagen.files import read_file
+from tosagen.program import Program
+from tosagen.program.layer_error import LayerError
+from tosagen.wire.read import read, unsized_tensors
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Give a file's program, whose spec is the file's version with every profile and extension.
+
+    A file holds no scales, so its ports have none. A size that it leaves unknown is -1.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TosagenError(
+            f"expected the path of a .tosa file, got {type(path).__name__};"
+            " tosagen.convert takes a file's bytes"
+        )
+    flatbuffer = read_file(path)
+    try:
+        graph = read(flatbuffer, dynamic=True)
+    except TosagenError as error:
+        raise TosagenError(f"{os.fspath(path)}: {error}") from None
+    inputs, outputs = ([port_of(t, t) for t in ports] for ports in (graph.inputs, graph.outputs))
+    # Variables would not outlive a call, so such a file needs `convert` to give it sizes.
+    kind = _UnsizedProgram if unsized_tensors(graph) and not graph.variables else Program
+    return kind(flatbuffer, graph.spec, inputs, outputs)
+
+
+class _UnsizedProgram(Program):
+    """A file with unknown sizes, which takes them from the inputs of each call."""
+
+    def run(
+        self, *tensors: torch.Tensor, on_layer: Callable[[LayerError], object] | None = None
+    ) -> tuple[torch.Tensor, ...]:
+        if len(tensors) != len(self.inputs) or not all(map(torch.is_tensor, tensors)):
+            return super().run(*tensors)  # It says what is wrong with them.
+        shapes = {p.name: tuple(t.shape) for p, t in zip(self.inputs, tensors, strict=True)}
+        return convert(self.flatbuffer, self.spec, shapes=shapes).run(*tensors, on_layer=on_layer)

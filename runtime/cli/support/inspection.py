@@ -1,0 +1,100 @@
+"""What `inspect` finds in a file."""
+
+from collections import Counter
+
+from tosagen.conversion.graphs import obstacles
+from tosagen.conversion.least import least_specification
+from tosagen.conversion.sizes import read_static
+from tosagen.core.graph import Tensor, TosaGraph
+from tosagen.core.specification import TosaSpecification
+from tosagen.errors import TosagenError
+from tosagen.generated.enums import DType
+from tosagen.wire.constant_bytes import packed_size
+from tosagen.wire.read import read, unsized_tensors
+from tosagen.wire.schema import load_schema
+
+_LARGEST_LISTED = 3
+
+
+class Inspection:
+    def __init__(self, file: str, flatbuffer: bytes) -> None:
+        self._file, self._size = file, len(flatbuffer)
+        self.graph = graph = read(flatbuffer, dynamic=True)
+        self._version = graph.spec.backend.facts.label
+        self._operators = Counter(o.op for block in graph.walk() for o in block.operators)
+        self._constants = Counter(
+            {
+                tensor: packed_size(tensor.shape, tensor.dtype, load_schema(graph.spec.wire))
+                for block in graph.walk()
+                for tensor in block.constants()
+                if tensor.dtype != DType.SHAPE
+            }
+        )
+        self._bytes_by_type: Counter[str] = Counter()
+        for tensor, size in self._constants.items():
+            self._bytes_by_type[tensor.dtype.lower()] += size
+        self._spec, self._remark = _least(graph, flatbuffer)
+        if self._spec:  # The graph's text names its spec.
+            graph.spec = self._spec
+
+    def as_dict(self) -> dict[str, object]:
+        largest = self._constants.most_common(_LARGEST_LISTED)
+        return {
+            "ok": True,
+            "file": self._file,
+            "version": self._version,
+            "bytes": self._size,
+            "spec": str(self._spec) if self._spec else None,
+            "spec_remark": self._remark,
+            "inputs": list(map(_facts, self.graph.inputs)),
+            "outputs": list(map(_facts, self.graph.outputs)),
+            "variables": [_facts(t) | {"name": name} for name, t in self.graph.variables.items()],
+            "operators": dict(self._operators.most_common()),
+            "constants": {
+                "count": len(self._constants),
+                "bytes": self._constants.total(),
+                "bytes_by_type": dict(self._bytes_by_type.most_common()),
+                "largest": [_facts(tensor) | {"bytes": size} for tensor, size in largest],
+            },
+        }
+
+    def __str__(self) -> str:
+        graph, constants = self.graph, self._constants
+        operators = ", ".join(f"{count} {op}" for op, count in self._operators.most_common())
+        types = ", ".join(f"{size:,} of {t}" for t, size in self._bytes_by_type.most_common())
+        largest = constants.most_common(_LARGEST_LISTED)
+        rows = [
+            ("least spec", ", ".join(filter(None, [str(self._spec or "none"), self._remark]))),
+            *(("input", _text(tensor)) for tensor in graph.inputs),
+            *(("output", _text(tensor)) for tensor in graph.outputs),
+            *(("variable", _text(tensor, name)) for name, tensor in graph.variables.items()),
+            ("operators", f"{self._operators.total()}: {operators}"),
+            ("constants", f"{len(constants)} in {constants.total():,} bytes: {types}"),
+            *(("largest", f"{_text(tensor)}, {size:,} bytes") for tensor, size in largest),
+        ]
+        heading = f"{self._file}: TOSA {self._version}, {self._size:,} bytes"
+        lines = (f"  {label:<10} {text.removesuffix(': ')}" for label, text in rows)
+        return "\n".join([heading, *lines])
+
+
+def _least(graph: TosaGraph, flatbuffer: bytes) -> tuple[TosaSpecification | None, str | None]:
+    """Give the least spec if there is one, and what else the reader must know about it."""
+    remark = None
+    if unsized_tensors(graph):
+        ones = {tensor.name: [abs(size) for size in tensor.shape] for tensor in graph.inputs}
+        try:
+            graph, remark = read_static(flatbuffer, None, ones), "once unknown sizes are set to 1"
+        except TosagenError:
+            return None, "until its unknown sizes are set; use `tosagen convert --shape`"
+    if spec := least_specification(graph):
+        return spec, remark
+    reasons = (f"because of {place}: {error}" for place, error in obstacles(graph, graph.spec))
+    return None, next(reasons, "unless it is rewritten by `tosagen convert`")
+
+
+def _facts(tensor: Tensor) -> dict[str, object]:
+    return {"name": tensor.name, "shape": list(tensor.shape), "dtype": tensor.dtype.lower()}
+
+
+def _text(tensor: Tensor, name: str | None = None) -> str:
+    return f"{name or tensor.name} {tensor.dtype.lower()}{list(tensor.shape)}"

@@ -1,0 +1,68 @@
+"""A `.tosa` file as the argument of a command."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tosagen.conversion.graphs import obstacles
+from tosagen.conversion.sizes import read_static
+from tosagen.core.input_shapes import Shapes
+from tosagen.core.specification import TosaSpecification
+from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.files import read_file
+from tosagen.wire.schema import newest_schema
+
+
+def is_tosa_file(path: str) -> bool:
+    """Tell a TOSA file from an exported program, by its suffix or its identifier."""
+    if path.lower().endswith(".tosa"):
+        return True
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(8)[4:] == newest_schema().identifier
+
+
+@contextmanager
+def opened(path: str) -> Iterator[bytes]:
+    """Give the file's bytes, and name the file in any error about them."""
+    flatbuffer = read_file(path)
+    try:
+        yield flatbuffer
+    except TosagenError as error:
+        raise TosagenError(f"{path}: {error}") from None
+
+
+class FileReport:
+    """What `check` says of a TOSA file: all that `convert` would refuse."""
+
+    def __init__(self, path: str, spec: TosaSpecification, shapes: Shapes | None) -> None:
+        with opened(path) as flatbuffer:
+            graph = read_static(flatbuffer, spec, shapes)
+        self._spec = spec
+        self._same_version = graph.spec.version == spec.version
+        self._problems = obstacles(graph, spec)
+        self.ok = not self._problems
+
+    def as_dict(self) -> dict[str, object]:
+        problems = [
+            {
+                "node": place,
+                "reason": str(error),
+                "remedies": error.remedies if isinstance(error, UnsupportedError) else (),
+            }
+            for place, error in self._problems
+        ]
+        return {"ok": self.ok, "spec": str(self._spec), "problems": problems}
+
+    def __str__(self) -> str:
+        if self.ok:
+            converted = "" if self._same_version else ", once the file is converted to that version"
+            return f"Every operator fits {self._spec}{converted}."
+        places: dict[str, list[str]] = {}
+        for place, error in self._problems:
+            places.setdefault(str(error), []).append(place)
+        lines = [f"The file does not fit {self._spec}."]
+        for reason, found in places.items():
+            lines += ["", reason, *(f"    {place}" for place in found)]
+        return "\n".join(lines)

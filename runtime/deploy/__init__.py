@@ -1,0 +1,1 @@
+"""From a `.tosa` file to what a device runs, through Arm's compilers."""

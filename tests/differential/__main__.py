@@ -16,6 +16,10 @@ from tests.differential.shrinking import shrink
 MOST_REFUSED = 0.03
 
 
+def fails(program, mode, kind):
+    return judge(program, mode, trials=40).kind == kind
+
+
 def examine(seed, modes, shrinks):
     """Judge one program in each mode. Gives the kind of each verdict, and a report if it is bad."""
     program, results = generate(seed), []
@@ -23,7 +27,7 @@ def examine(seed, modes, shrinks):
     for mode in modes:
         verdict, small = judge(program, mode, exported), program
         if verdict.kind != "ok" and shrinks:
-            small = shrink(program, lambda p, m=mode, v=verdict: judge(p, m).kind == v.kind)
+            small = shrink(program, partial(fails, mode=mode, kind=verdict.kind))
         detail = verdict.detail if small is program else judge(small, mode).detail
         heading = f"{verdict.kind}: seed {seed}, {mode}, {spec_for(program, mode)}"
         body = f"{textwrap.shorten(detail, 500)}\n{small if shrinks else ''}".strip()

@@ -48,11 +48,11 @@ class Draft(random.Random):
         names = [name for name, value in self.values.items() if value.is_floating_point()]
         self.x = names[-1] if self.random() < 0.8 else self.choice(names)
         self.shape = list(self.values[self.x].shape)
-        self.target = f"v{len(self.steps)}"
+        self.target, self.terms = f"v{len(self.steps)}", 1
         try:
             code = operator(self)
             code = code if f"{self.target} = " in code else f"{self.target} = {code}"
-            self.steps.append(Step(self.target, code))
+            self.steps.append(Step(self.target, code, self.terms))
             values = self._run()
         except (AssertionError, IndexError, RuntimeError, ValueError):
             values = None

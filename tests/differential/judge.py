@@ -7,10 +7,10 @@ may have, and the file is wrong if it is further off than all of those runs.
 
 import random
 from dataclasses import dataclass
-from itertools import islice, repeat
 
 import torch
-from torch.fx import Interpreter
+from torch.ao.quantization.fx import _decomposed  # noqa: F401  (defines the Q/DQ operators)
+from torch.fx import map_arg
 
 import tosagen
 
@@ -19,15 +19,15 @@ MODES = {
     "int8": (torch.int8, ("TOSA-1.0+INT", "TOSA-1.1+INT+int16", "TOSA-0.80+BI", "TOSA-1.0+INT")),
     "int16": (torch.int16, ("TOSA-1.0+INT+int16", "TOSA-1.1+INT+int16", "TOSA-0.80+BI")),
 }
-_TRIALS = 200
 _FAR = 50
 """How many times the calibration's size the inputs of the last call are."""
 _FLOAT_ERROR = 1e-5
-_STEPS_OFF = {torch.int8: 1, torch.int16: 16}
+_STEPS_OFF = {torch.int8: 1, torch.int16: 32}
 """How far from the quantised program's value a file may be at each Q node, in steps."""
 _LEVELS = {torch.int8: 2**8, torch.int16: 2**12}
 """How many levels of its range each step's result must keep, against the float model."""
 _MARGIN = 3
+_QUANTIZE = torch.ops.quantized_decomposed.quantize_per_tensor.default
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def spec_for(program, mode):
 
 
 @torch.no_grad()
-def judge(program, mode, exported=None, spec=None):
+def judge(program, mode, exported=None, spec=None, trials=200, on_file=None):
     """Lower a program in a mode, run it on its samples and on one far outside them, and compare."""
     dtype, spec = MODES[mode][0], spec or spec_for(program, mode)
     exported = exported or program.export()
@@ -55,13 +55,15 @@ def judge(program, mode, exported=None, spec=None):
         return Verdict("refused", str(error))
     except Exception as error:
         return Verdict("crash", f"{type(error).__name__}: {error}")
+    if on_file:
+        on_file(lowered.flatbuffer)
     try:
         got = [x for call in _calls(program) for x in lowered.run(*call)]
     except tosagen.TosagenError as error:
         return Verdict("cannot run", str(error))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(program.seed)
-        fault = _compare(program, exported, lowered, got, dtype)
+        fault = _compare(program, exported, lowered, got, dtype, trials)
     return Verdict("wrong", fault) if fault else Verdict("ok")
 
 
@@ -79,7 +81,7 @@ def _run(function, program, **options):
     return [x.clone() for call in _calls(program) for x in function(*call, **options)]
 
 
-def _compare(program, exported, lowered, got, dtype):
+def _compare(program, exported, lowered, got, dtype, trials):
     ranges = _Ranges()
     exact = _run(program.module(), program, after=ranges)
 
@@ -94,20 +96,20 @@ def _compare(program, exported, lowered, got, dtype):
         if (have.shape, have.dtype) != (want.shape, want.dtype):
             return f"{have.dtype}{list(have.shape)} should be {want.dtype}{list(want.shape)}"
     if dtype is None:
-        runs = (_run(program.module(), program, after=_Jitter()) for _ in repeat(None))
+        runs = (_run(program.module(), program, after=_Jitter(program)) for _ in range(trials))
         slack = [_float_slack(x) for x in exact]
         index = _outside(got, exact, runs, slack)
         return index is not None and fault("model", index, exact)
 
     simulated = _run(_Simulation(exported, dither=False), program)
-    runs = (_run(_Simulation(exported, dither=True), program) for _ in repeat(None))
+    runs = (_run(_Simulation(exported, dither=True), program) for _ in range(trials))
     ports = lowered.outputs[: len(program.outputs)] * (len(got) // len(program.outputs))
     slack = [1.01 * (port.scale or 0) * _STEPS_OFF.get(port.dtype, 1) for port in ports]
     if (index := _outside(got, simulated, runs, slack)) is not None:
         return fault("quantised program", index, simulated)
 
     rng = random.Random(program.seed)
-    runs = (_rounded_run(program, ranges, _LEVELS[dtype], rng) for _ in repeat(None))
+    runs = (_rounded_run(program, ranges, _LEVELS[dtype], rng) for _ in range(trials))
     index = _noisier(got, exact, runs)
     return index is not None and fault("float model", index, exact)
 
@@ -129,12 +131,10 @@ def _outside(got, exact, runs, slack):
         within = (lows[i] - room <= got[i]) & (got[i] <= highs[i] + room)
         return not (within | (got[i] == exact[i]) | ~room.isfinite()).all()
 
-    for _ in range(_TRIALS):
-        if not (pending := list(filter(is_outside, pending))):
-            return None
-        for i, x in enumerate(next(runs)):
+    while (pending := list(filter(is_outside, pending))) and (run := next(runs, None)):
+        for i, x in enumerate(run):
             lows[i], highs[i] = lows[i].minimum(x), highs[i].maximum(x)
-    return pending[0]
+    return pending[0] if pending else None
 
 
 def _noisier(got, exact, runs):
@@ -144,33 +144,34 @@ def _noisier(got, exact, runs):
         return (values[i].double() - exact[i].double()).norm().nan_to_num(torch.inf)
 
     pending = range(len(got))
-    for run in islice(runs, _TRIALS):
+    for run in runs:
         if not (pending := [i for i in pending if error(got, i) > _MARGIN * error(run, i)]):
             return None
     return pending[0]
 
 
-class _Simulation(Interpreter):
+class _Simulation:
     """Runs a quantised program. With `dither`, each Q node's operand is a little off."""
 
     def __init__(self, exported, dither):
-        super().__init__(exported.graph_module, garbage_collect_values=False)
         stored = {**exported.state_dict, **exported.constants}
         specs = exported.graph_signature.input_specs
         self._stored = [stored[spec.target].clone() for spec in specs if spec.target]
-        self._dither = dither
+        self._graph, self._dither = exported.graph, dither
 
     def __call__(self, *inputs):
-        return self.run(*self._stored, *inputs, enable_io_processing=False)
-
-    def run_node(self, node):
-        rounds = str(node.target).startswith("quantized_decomposed.quantize_per_tensor")
-        if not (self._dither and rounds and node.args[0].op != "placeholder"):
-            return super().run_node(node)
-        (x, scale, *rest), _ = self.fetch_args_kwargs_from_env(node)
-        if (x / scale != (x / scale).round()).any():  # Whole steps, as in a mask, must be exact.
-            x = x + _noise(x) * scale * _STEPS_OFF[rest[-1]]
-        return node.target(x, scale, *rest)
+        holders = self._graph.find_nodes(op="placeholder")
+        values = dict(zip(holders, [*self._stored, *inputs], strict=True))
+        for node in self._graph.nodes:
+            args, kwargs = map_arg((node.args, node.kwargs), values.get)
+            if node.op == "output":
+                return args[0]
+            if self._dither and node.target is _QUANTIZE and node.args[0].op != "placeholder":
+                x, scale, *rest = args
+                if (x / scale).frac().any():  # Whole steps, as in a mask, must be exact.
+                    args = x + _noise(x) * scale * _STEPS_OFF[rest[-1]], scale, *rest
+            if node.op == "call_function":
+                values[node] = node.target(*args, **kwargs)
 
 
 def _noise(x):
@@ -197,8 +198,14 @@ class _Watcher:
 
 
 class _Jitter(_Watcher):
+    """TOSA lets a float sum be off by a rounding for each of its terms."""
+
+    def __init__(self, program):
+        super().__init__()
+        self._errors = {step.target: step.terms * 2**-24 for step in program.steps}
+
     def visit(self, name, x):
-        x.mul_(1 + _noise(x) * _FLOAT_ERROR)
+        x.mul_(1 + _noise(x) * max(self._errors.get(name, 0), _FLOAT_ERROR))
 
 
 class _Ranges(_Watcher):

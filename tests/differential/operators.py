@@ -110,8 +110,7 @@ _ALIASES = """
     {x}[..., 1:]
     {x}[..., ::2]
     {x}[:, :-1]
-    {x}.chunk(2, {d})[-1]
-    {x}.unbind({d})[0]
+    {x}.narrow({d}, 1, 1)
     {x}.diagonal(0, -2, -1)
     {x}.contiguous()
     {x}.detach()
@@ -135,6 +134,8 @@ def move(g):
         g,
         """
         {x}.flip({d})
+        {x}.chunk(2, {d})[-1].clone()
+        {x}.unbind({d})[0].clone()
         {x}.roll(1, {d})
         {x}.repeat_interleave(2, {d})
         {x}.tile(2)
@@ -159,7 +160,7 @@ def join(g):
         torch.cat([{x}, {y}], {d})
         torch.cat([{y}, {x}.relu(), {x} * {c}], {d})
         torch.stack([{x}, {y}], {d})
-        torch.cat([{x} * 300, {y}.sigmoid()], {d}).chunk(2, {d})[1]
+        torch.cat([{x} * 300, {y}.sigmoid()], {d}).chunk(2, {d})[1].clone()
         torch.cat([{x}.tanh(), {y} * 100])[: len({x})]
         """,
         y=lambda: g.other(g.shape),
@@ -310,6 +311,10 @@ def pool(g):
 
 @operator("products", 2)
 def product(g):
+    def repeats():
+        g.terms = g.choice((1000, 1000, 1000, 70_000))
+        return g.terms // min(prod(g.shape), 64)
+
     return pick(
         g,
         """
@@ -322,7 +327,7 @@ def product(g):
         """,
         right=lambda: g.other([*g.shape[:-2][: g.choice((0, 9))], g.shape[-1], g.randint(1, 8)]),
         y=lambda: g.other(g.shape),
-        long=70_000 // min(prod(g.shape), 64) if g.random() < 0.3 else 20,
+        long=repeats,
     )
 
 

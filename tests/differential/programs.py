@@ -20,6 +20,8 @@ class Step:
 
     target: str
     code: str
+    terms: int = 1
+    """The length of its longest sum, if that is long."""
 
     @property
     def reads(self):

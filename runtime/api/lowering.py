@@ -19,6 +19,7 @@ from tosagen.core.debug import DebugHook
 from tosagen.core.graph import Tensor, TosaGraph
 from tosagen.core.input_shapes import Shapes
 from tosagen.core.specification import TosaSpecification
+from tosagen.core.threads import one_at_a_time
 from tosagen.errors import TosagenError
 from tosagen.garbage_collection import collector_paused
 from tosagen.legalize import legalize, violations
@@ -33,6 +34,7 @@ from tosagen.walk.walk import Walk
 from tosagen.wire.write import write
 
 
+@one_at_a_time()
 @collector_paused()
 def lower(
     exported: ExportedProgram,
@@ -61,6 +63,7 @@ def lower(
     )
 
 
+@one_at_a_time()
 @collector_paused()
 def check(
     exported: ExportedProgram, spec: TosaSpecification | str, *, shapes: Shapes | None = None

@@ -5,17 +5,20 @@ from __future__ import annotations
 import copy
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from tosagen.aten.aliases import all_write_backs
 from tosagen.aten.analysis import has_autocast, is_quantized
+from tosagen.aten.signatures import HIDDEN_ALIASES, Target, signature
 
+aten = torch.ops.aten
 _GRAD_REGION = torch.ops.higher_order.wrap_with_set_grad_enabled
 
 
@@ -33,10 +36,43 @@ def walkable(program: ExportedProgram) -> ExportedProgram:
 
 def functionalized(program: ExportedProgram) -> ExportedProgram:
     """The program without in-place operators. This costs about three exports."""
-    table = {torch.ops.aten.copy.default: _exact_copy}
+    table = {aten.copy.default: _exact_copy}
     with warnings.catch_warnings(action="ignore"):
-        functional: ExportedProgram = program.run_decompositions(table)
+        functional: ExportedProgram = _with_declared_views(program).run_decompositions(table)
     return functional
+
+
+def _with_declared_views(program: ExportedProgram) -> ExportedProgram:
+    """PyTorch takes the result of some views for a copy, and so would lose a write to it."""
+    declared = copy.copy(program)
+    declared._graph_module = copy.deepcopy(program.graph_module)
+    for module in declared.graph_module.modules():
+        if isinstance(module, GraphModule):
+            for node in module.graph.nodes:
+                target = node.target
+                if isinstance(target, OpOverload) and signature(target).base_name in HIDDEN_ALIASES:
+                    node.target = _through_views(target)
+            module.recompile()
+    return declared
+
+
+def _through_views(target: Target) -> Callable[..., object]:
+    name = signature(target).base_name
+
+    def call(*args: Any, **kwargs: object) -> object:
+        x, *rest = signature(target).bind(args, kwargs)
+        if "dropout" in name:
+            return target(*args, **kwargs) if all(rest) else aten.alias(x)
+        if name == "conj_physical":
+            return target(x) if x.is_complex() else aten.alias(x)
+        if "unsafe_" in name:
+            return getattr(aten, name.partition("unsafe_")[2])(*args, **kwargs)
+        if name == "einsum" and len(rest[0]) > 1:
+            return target(*args, **kwargs)
+        with torch._C.DisableTorchFunction():  # Export would put the operator itself back.
+            return target._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+    return call
 
 
 def _exact_copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
@@ -48,7 +84,7 @@ def _exact_copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool =
 
 def _can_follow_writes(program: ExportedProgram) -> bool:
     plans = all_write_backs(program.graph_module)
-    # Integer recipes look ahead along a node's users, where they would not see a write-back.
+    # Integer lowerings look ahead along a node's users, where they would not see a write-back.
     return None not in plans and not (any(plans) and is_quantized(program.graph))
 
 

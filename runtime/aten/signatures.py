@@ -12,8 +12,13 @@ from torch._ops import OpOverload
 
 Target: TypeAlias = "OpOverload[..., Any]"
 
+_RANDOM_IF = ("dropout", "dropout_p", "train", "training")
 # These can return their first argument, though their schemas do not say so.
-_HIDDEN_ALIASES = {"type_as", "einsum", "sum_to_size"}
+HIDDEN_ALIASES = frozenset("""
+    alpha_dropout atleast_1d atleast_2d atleast_3d broadcast_tensors cartesian_prod conj_physical
+    diff dropout einsum feature_alpha_dropout feature_dropout meshgrid sum_to_size to_dense type_as
+    unsafe_chunk unsafe_split unsafe_split_with_sizes _unsafe_view
+""".split())  # noqa: SIM905
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +62,11 @@ class Signature:
             bound[self.names.index(name)] = value
         return bound
 
+    def draws(self, args: Sequence[object]) -> bool:
+        """Whether a call with these bound arguments is random. Attention, say, need not be."""
+        switches = (x for name, x in zip(self.names, args, strict=True) if name in _RANDOM_IF)
+        return self.random and all(switches)
+
     def split(self, args: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """Undo `bind`."""
         count = self.positional
@@ -78,9 +88,7 @@ def signature(target: Target) -> Signature:
         defaults=tuple(argument.default_value for argument in arguments),
         positional=sum(not argument.kwarg_only for argument in arguments),
         written=tuple(i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write),
-        aliases=bool(arguments and arguments[0].alias_info)
-        or base_name in _HIDDEN_ALIASES
-        or "dropout" in base_name,
+        aliases=bool(arguments and arguments[0].alias_info) or base_name in HIDDEN_ALIASES,
         random=torch.Tag.nondeterministic_seeded in target.tags,
         pointwise=torch.Tag.pointwise in target.tags,
     )

@@ -85,7 +85,7 @@ def constant_folding(walk: Context, call: Call, visitor: NodeVisitor | None) -> 
     schema = call.signature
     if schema.namespace == QUANTIZE_NAMESPACE or not are_constant(call.args):
         return DECLINED
-    if schema.random or (visitor and not schema.is_aten) or reads_strides(call):
+    if schema.draws(call.args) or (visitor and not schema.is_aten) or reads_strides(call):
         return DECLINED
     if isinstance(call.target, OpOverloadPacket):
         return DECLINED

@@ -48,10 +48,12 @@ MOVES = VIEWS | STRIDED_VIEWS | _names("""
 """Each float that they give is an element of their first operand, so its codes serve."""
 
 MERGES = _names("""
-    cat concat concatenate constant_pad_nd hstack index_copy index_fill index_put masked_fill
-    pad scatter select_scatter slice_scatter stack vstack where
+    as_strided_scatter cat concat concatenate constant_pad_nd diagonal_scatter hstack index_copy
+    index_fill index_put masked_fill pad scatter select_scatter slice_scatter stack vstack where
 """)
 """Each float that they give is an element of some operand."""
+MERGED = _names("input other self source src tensors value values")
+"""The arguments of those that supply the elements, even if they are numbers or integers."""
 
 # Composite operators do not all carry PyTorch's pointwise tag.
 _POINTWISE = CLAMPS | _names("""

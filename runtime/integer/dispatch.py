@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -10,10 +11,10 @@ from tosagen.aten import categories as ops
 from tosagen.aten.operands import Argument, Example, map_tensors
 from tosagen.errors import TosagenError
 from tosagen.integer.fixed_point.constants import QuantizedConstant
-from tosagen.integer.fixed_point.fixed import Fixed, Quantized
+from tosagen.integer.fixed_point.fixed import Fixed, Quantized, power_above
 from tosagen.integer.lowerings.base import FOR_BINDINGS, INTEGER_LOWERINGS, leaves
 from tosagen.integer.lowerings.boundaries import from_codes
-from tosagen.integer.lowerings.pointwise import fuse_into_table
+from tosagen.integer.lowerings.pointwise import as_function_of_codes, fuse_into_table
 from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths import Value
 
@@ -36,7 +37,7 @@ def lower_quantized(call: Call, name: str | None = None) -> Outcome:
         raise TosagenError(f"the binding of {call.target} names no known integer lowering: {name}")
     m, lowering = call.m, FOR_BINDINGS[name] if name else INTEGER_LOWERINGS.get(call.name)
     if call.signature.namespace != "aten":
-        return lowering(call, *call.args) if lowering else DECLINED
+        return _fine_enough(call, lowering(call, *call.args)) if lowering else DECLINED
     operands = leaves(call.args)
     traced = [x for x in operands if isinstance(x, Value | Quantized)]
     if not traced:
@@ -52,11 +53,22 @@ def lower_quantized(call: Call, name: str | None = None) -> Outcome:
         return folded
     result = fuse_into_table(call)
     if result is DECLINED and lowering is not None:
-        result = lowering(call, *call.args)
+        result = as_function_of_codes(call, lowering(call, *call.args))
+    result = _fine_enough(call, result)
     if isinstance(result, Fixed) and len(call.origin.users) > 1 and call.is_whole_node:
         # One shared RESCALE can fuse with the operator before it, and several cannot.
         result = result if call.destination else result.compact(m)
     return result if result is DECLINED else _typed(result, call.expected)
+
+
+def _fine_enough(call: Call, result: Outcome) -> Outcome:
+    """Keep all the bits of a result whose small rows a norm will magnify."""
+    if not isinstance(result, Fixed) or not result.low_precision or result.width == torch.int8:
+        return result
+    step = result.scale * power_above(result.peak / 2**15)
+    if step <= call.analysis.coarsest_steps.get(call.origin, step):
+        return result
+    return replace(result, low_precision=False)
 
 
 def _needs_floats(call: Call, operands: Sequence[Value | Quantized]) -> bool:

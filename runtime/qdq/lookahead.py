@@ -15,8 +15,9 @@ from tosagen.aten.categories import name_of
 from tosagen.aten.operands import gives_floats
 from tosagen.aten.signatures import signature
 from tosagen.qdq.coding import LIMITS, Coding, coding_of
+from tosagen.qdq.rows import coarsest_steps
 
-SCORE_STEPS = ops.VIEWS | ops.SUMS | {"masked_fill", "where"}
+SCORE_STEPS = ops.VIEWS | ops.SUMS | {"masked_fill", "where", "neg"}
 """Besides a scaling, these can lie between attention's scores and their softmax."""
 
 _FLOAT_MARK = "tosagen_float"
@@ -50,6 +51,10 @@ class GraphAnalysis:
             ):
                 found.add(node)
         return found
+
+    @cached_property
+    def coarsest_steps(self) -> dict[Node, float]:
+        return coarsest_steps(self._graph)
 
     @cached_property
     def is_8_bit(self) -> bool:
@@ -102,7 +107,8 @@ def storage_coding(node: Node, has_floats: bool, past_clamps: bool = False) -> C
         clamps = past_clamps and name in ops.CLAMPS and len(user.all_input_nodes) == 1
         return clamps or name in _SHOW_CODES
 
-    found = [_coding_at(user) for _, user in readers(node, through) if _is_used(user)]
+    users = [user for _, user in readers(node, through) if _is_used(user)]
+    found = list(map(_coding_at, users or node.users))  # An unused input still has a Q node.
     codings = [coding for coding in found if coding]
     if not codings or (has_floats and len(codings) < len(found)):
         return None
@@ -153,16 +159,28 @@ def softmax_ahead(node: Node) -> SoftmaxAhead | None:
 
 
 def _softmax_through(node: Node, user: Node) -> SoftmaxAhead | None:
-    name, factor = name_of(user.target), 1.0
+    name = name_of(user.target)
     if name in ops.SOFTMAXES:
         return SoftmaxAhead()
     if name == ops.ATTENTION:
         return None if node in user.args[:3] else SoftmaxAhead(is_last=False)
-    if name in ("mul", "div") and isinstance(user.args[1], int | float) and user.args[1] > 0:
-        factor = user.args[1] if name == "mul" else 1 / user.args[1]
-    elif (name not in SCORE_STEPS and name not in ops.CASTS) or (
-        name in ("sub", "rsub") and user.args[name == "sub"] is node
-    ):  # Other quantisers leave casts in.
-        return None
-    ahead = softmax_ahead(user)
-    return ahead and SoftmaxAhead(ahead.gain * factor, ahead.is_last and name not in ops.SUMS)
+    gain = gain_through(node, user)
+    ahead = softmax_ahead(user) if gain else None
+    return ahead and SoftmaxAhead(ahead.gain * abs(gain), ahead.is_last and name not in ops.SUMS)
+
+
+def gain_through(node: Node, user: Node) -> float:
+    """The factor with which `user` passes on elements of `node`, or 0 if it does something else."""
+    name, args = name_of(user.target), user.args
+    if name in ("mul", "div") and args[0] is node and not user.kwargs:
+        factor = args[1] if isinstance(args[1], int | float) else 0
+        return float(factor if name == "mul" or not factor else 1 / factor)
+    if name in ops.SUMS and args[0] is not args[1]:
+        alpha = user.kwargs.get("alpha", args[2] if args[2:] else 1)
+        if not isinstance(alpha, int | float):
+            return 0
+        scaled = args[name != "rsub"] is node
+        return (alpha if name == "add" else -alpha) if scaled else 1
+    if name == "neg":
+        return -1
+    return 1 if name in SCORE_STEPS - ops.SUMS or name in ops.CASTS else 0

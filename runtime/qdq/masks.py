@@ -1,8 +1,27 @@
-"""What counts as a mask on the way into a softmax, for the quantiser and the lowering alike."""
+"""What counts as a mask, for the quantiser and the lowering alike."""
 
-USUAL_MASK = -1e4
-"""The least extreme number that models add to a score in order to hide it."""
+import torch
+
+USUAL_MASK = 1e4
+"""The least size of number that models commonly put in the place of an infinity."""
 MASKED = 0.9 * USUAL_MASK
-"""Anything down here stands for minus infinity. The tenth leaves room for a rounded mask."""
+"""The same, with room for rounding."""
 MASK_MARGIN = 20.0
 """A score this far below another has no weight."""
+GAP = 4
+"""A mask's values are at least this many times as large as all the others."""
+_SURELY_MASKED = 1e8
+
+
+def hidden(x: torch.Tensor, least: float) -> torch.Tensor | None:
+    """Which elements stand for an infinity, if any: those of size `least` or more, past a gap.
+
+    Data that is merely large has no such gap.
+    """
+    size = x.abs()
+    while (large := size >= least).any():
+        first = float(size.masked_fill(~large, torch.inf).min())
+        if first >= (_SURELY_MASKED if large.all() else GAP * size.masked_fill(large, 0).max()):
+            return large
+        least = 2 * first
+    return None

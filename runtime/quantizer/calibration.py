@@ -12,6 +12,7 @@ from tosagen.quantizer.annotation import Annotation
 from tosagen.quantizer.editing import is_plain_layer, varying_nodes
 from tosagen.quantizer.placement import Site
 from tosagen.quantizer.ranges import Range
+from tosagen.quantizer.rows import row_watchers
 from tosagen.quantizer.running import Watcher
 from tosagen.quantizer.sensitivity import Sensitivity
 
@@ -33,6 +34,9 @@ class Calibration:
         for node, leader in dict.fromkeys((n, self._leaders[site.group]) for n, site in sites):
             self._members[leader].append(node)
             self.watchers[node].append(self._ranges[leader].observe)
+        for graph in {node.graph for node, _ in sites}:
+            for node, watcher in row_watchers(graph):
+                self.watchers[node].append(watcher)
 
     def codings(self, sensitivity: Sensitivity | None) -> dict[str, Coding]:
         """The coding of each group. With gains, a range keeps the outliers that matter."""

@@ -14,7 +14,6 @@ from dataclasses import replace
 import torch
 from torch import nn
 from torch._export.verifier import TrainingIRVerifier
-from torch._ops import OpOverload
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.fx import Graph, GraphModule, Node, map_arg
@@ -22,12 +21,10 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import Argument
 from torch.utils._pytree import tree_unflatten
 
-from tosagen.aten.aliases import plan_write_backs
-from tosagen.aten.analysis import same_tensor, written_node
 from tosagen.aten.preparation import functionalized
-from tosagen.aten.signatures import functional_twin, signature
 from tosagen.aten.stored import stored_tensors
-from tosagen.quantizer.editing import Rewriter, mutates, name, value
+from tosagen.quantizer.editing import value
+from tosagen.quantizer.writes import remove_writes
 
 _GRAD_REGION = torch.ops.higher_order.wrap_with_set_grad_enabled
 _STATE = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -36,7 +33,7 @@ _STATE = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 def unlift(exported: ExportedProgram) -> GraphModule:
     """A flat, functional module. Editing it changes nothing that `exported` holds."""
     model = _module_of(exported)
-    return model if _remove_writes(model) else _module_of(functionalized(exported))
+    return model if remove_writes(model) else _module_of(functionalized(exported))
 
 
 def copy_of(model: GraphModule) -> GraphModule:
@@ -142,39 +139,3 @@ def _inline(
         elif node.op == "call_function":
             copies[node] = graph.node_copy(node, copies.__getitem__)
     return map_arg(tuple(results_of(source.graph)), copies.__getitem__)
-
-
-def _remove_writes(model: GraphModule) -> bool:
-    """Make the in-place operators functional, if no other view of a tensor sees their writes."""
-    graph = model.graph
-    if any(str(node.target).startswith("wrap_with") for node in graph.nodes):
-        return False
-    nested = (inner for inner in model.modules() if isinstance(inner, GraphModule))
-    if any(mutates(n) for inner in nested if inner is not model for n in inner.graph.nodes):
-        return False
-    if plan_write_backs(graph) != {}:
-        return False
-    for node in list(filter(mutates, graph.nodes))[::-1]:
-        assert isinstance(node.target, OpOverload)
-        twin, earlier = functional_twin(node.target), list(same_tensor(written_node(node)))
-        reshapes = torch.Tag.inplace_view in node.target.tags and name(node) != "detach"
-        if twin is None or name(node) == "copy" or reshapes or _views_stored(earlier[-1]):
-            return False
-        new = Rewriter(node)
-        result = new(twin, *node.args, **node.kwargs)
-        if value(result).dtype != value(node).dtype:
-            return False
-        for tensor in earlier:
-            for user in [user for user in tensor.users if user > node]:
-                user.replace_input_with(tensor, result)
-        new.finish(result)
-    return True
-
-
-def _views_stored(node: Node) -> bool:
-    """Whether a node may be an input or a stored tensor, or share memory with one."""
-    while node.all_input_nodes and (
-        not isinstance(node.target, OpOverload) or signature(node.target).aliases
-    ):
-        node = node.all_input_nodes[0]
-    return node.op != "call_function"

@@ -1,45 +1,16 @@
 """How a tensor's range is measured, and the quantisation specs that say so."""
 
-from dataclasses import dataclass
-from math import inf
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from tosagen.qdq.masks import MASK_MARGIN, MASKED, USUAL_MASK
+from tosagen.qdq.masks import USUAL_MASK
 from tosagen.quantizer import pt2e
+from tosagen.quantizer.hints import RangeHint
 
 _SMALLEST_SCALE = 2.0**-60
-_INFINITE = 1e30
 _CANDIDATES = 48
-
-
-@dataclass(frozen=True)
-class RangeHint:
-    """What a tensor's consumers can tell apart. No codes are spent on the rest."""
-
-    low: float = -inf
-    high: float = inf
-    masks: bool = False
-    """Whether it goes into a softmax, and so may hold a mask."""
-
-    def sample(self, x: torch.Tensor) -> torch.Tensor:
-        """The elements that should set the range."""
-        x = x.detach().float()
-        floor = MASKED if self.masks else -_INFINITE
-        if x.numel() and not floor < x.min() <= x.max() < _INFINITE:
-            real = x[(x > floor) & (x < _INFINITE)]
-            if self.masks and real.any():
-                real = torch.where(x > floor, x, real.min() - MASK_MARGIN).nan_to_num(posinf=0)
-            x = real
-        return x if (self.low, self.high) == (-inf, inf) else x.clamp(self.low, self.high)
-
-    def widened(self, low: torch.Tensor, high: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Give a tensor that showed nothing but zeros a range that its likely values fit."""
-        if low < 0 or high > 0:
-            return low, high
-        bounds = (USUAL_MASK, 0.0) if self.masks else (-1.0, 1.0)
-        return low.new_tensor(bounds[0]), low.new_tensor(bounds[1])
 
 
 class CalibrationObserver(pt2e.HistogramObserver):  # type: ignore[misc]
@@ -94,6 +65,8 @@ class TrainingObserver(pt2e.MovingAverageMinMaxObserver):  # type: ignore[misc]
 def activation_spec(dtype: torch.dtype, hint: RangeHint, qat: bool) -> Any:
     """Affine for int8. Symmetric for int16, to which TOSA gives no zero point."""
     limits = torch.iinfo(dtype)
+    if hint.masks:  # These observers cannot say that a mask has only two values.
+        hint = replace(hint, masks=hint.masks._replace(most=USUAL_MASK))
     observer = TrainingObserver if qat else CalibrationObserver
     return pt2e.QuantizationSpec(
         dtype,

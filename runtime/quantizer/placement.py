@@ -26,12 +26,14 @@ from tosagen.quantizer.editing import (
     value,
     varying_nodes,
 )
+from tosagen.quantizer.hints import RangeHint
 from tosagen.quantizer.marks import MARK
-from tosagen.quantizer.observers import RangeHint
+from tosagen.quantizer.masks import MaskAnalysis
 from tosagen.quantizer.settings import Settings
 
 _STREAMS = ops.NORMS | {"add", "sub", "mul", "embedding"}
 _BRANCHES = ops.CONVOLUTIONS | {"linear", "cat"}
+_LOGARITHMS = ops.LOG_SOFTMAXES | {"logsumexp"}
 
 # Beyond these, a function is flat to well within an 8-bit step.
 _FLAT_OUTSIDE = {
@@ -63,6 +65,7 @@ class Placement:
         self.edges: dict[tuple[Node, Node], Site] = {}
         self._settings = settings
         self._varying = varying_nodes(graph)
+        self._masks = MaskAnalysis(graph)
         self._held: dict[Node, Site] = {}
         self._roots: dict[Node, Node] = {}
         self._scores: set[Node] = set()
@@ -104,7 +107,8 @@ class Placement:
         """Whether a node only changes the scale of its operand's codes."""
         if name(node) not in ("mul", "div") or node.kwargs.get("rounding_mode"):
             return False
-        return isinstance(node.args[1], int | float) and 0 < node.args[1] < inf
+        positive = isinstance(node.args[1], int | float) and 0 < node.args[1] < inf
+        return positive and node not in self._masks.terms and is_float(node.all_input_nodes[0])
 
     def _is_move(self, node: Node) -> bool:
         if name(node) in ("pad", "constant_pad_nd"):
@@ -140,6 +144,7 @@ class Placement:
         if kind in ops.SOFTMAXES or (
             (kind in SCORE_STEPS or (kind in ("mul", "div") and self._is_affine(node)))
             and all(self._takes_scores(node, user) for user in users)
+            and node not in self._masks.terms
         ):
             self._scores.add(node)
         if kind in ops.NORMS or (kind in ("add", "sub") and not self._streams.isdisjoint(users)):
@@ -161,6 +166,8 @@ class Placement:
         kind, consumer, alone = name(node), name(user), len(node.users) == 1
         if self._is_epilogue(user) or self._roots.get(user, user) is self._roots.get(node):
             return all(self._roots.get(n) is self._roots.get(user) for n in node.users)
+        if node in self._masks.terms:
+            return False
         scores = kind in ops.PRODUCTS or (node in self._scores and kind not in ops.SOFTMAXES)
         if scores and all(self._takes_scores(node, other) for other in node.users):
             return True
@@ -231,11 +238,13 @@ class Placement:
             wanted.append(own)
         if name(node) in _BRANCHES and self._only_joins_stream(node):
             wanted.append(torch.int16)
+        if self._masks.is_masked(node) and any(name(user) in _LOGARITHMS for user in users):
+            wanted.append(torch.int16)  # The margin below the scores would take most of 8 bits.
         dtype = max(wanted, key=lambda candidate: candidate.itemsize)
         site = Site(dtype, node.name, self._hint(node, dtype))
-        if name(node) in ops.CASTS and site.hint.masks:
+        if name(node) in ops.CASTS and node in self._masks.terms:
             # A mask is multiplied by a huge number, so its ones must come out exactly.
-            site = Site(torch.int8, node.name)
+            site = Site(torch.int8, node.name, site.hint)
         if (mark := node.meta.get(MARK)) is not None:
             site = Site(mark.dtype or own, mark.group, site.hint)
         if not any(self._is_wide(node, user) for user in users):
@@ -260,14 +269,10 @@ class Placement:
         return replace(site, group=node.name) if site and self._is_scaling(node) else site
 
     def _hint(self, node: Node, dtype: torch.dtype) -> RangeHint:
-        def moves(user: Node) -> bool:
-            return (name(user) in ops.MOVES or name(user) == "getitem") and user not in self._scores
-
-        reads = list(readers(node, moves))
-        if any(self._takes_scores(source, user) for source, user in reads):
-            return RangeHint(masks=True)
+        masks = self._masks.of(node)
+        reads = readers(node, lambda user: name(user) in ops.MOVES or name(user) == "getitem")
         consumers = [user for _, user in reads]
         if dtype != torch.int8 or not consumers or not all(map(schema, consumers)):
-            return RangeHint()
+            return RangeHint(masks=masks)
         ranges = [_FLAT_OUTSIDE.get(name(user), (-inf, inf)) for user in consumers]
-        return RangeHint(min(low for low, _ in ranges), max(high for _, high in ranges))
+        return RangeHint(min(low for low, _ in ranges), max(high for _, high in ranges), masks)

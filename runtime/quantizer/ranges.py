@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tosagen.qdq.coding import Coding
-from tosagen.quantizer.observers import RangeHint
+from tosagen.quantizer.hints import RangeHint
 
 SMALLEST_SCALE = 2.0**-60
 _BINS = 2048
@@ -31,6 +31,8 @@ class Range:
         self._hint, self._dtype = hint, dtype
         self._clips = dtype == torch.int8 and not hint.masks
         self._rounded, self._whole = 0.0, True
+        self._levels: set[float] | None = set() if hint.masks else None
+        """The values besides zero, as long as they may be those of a bare mask."""
         self._small: list[torch.Tensor] = []
         self._small_size = 0
         self._pending: list[NDArray[np.float32]] = []
@@ -39,6 +41,9 @@ class Range:
 
     def observe(self, x: torch.Tensor) -> None:
         x = _flat(self._hint.sample(x) if self._hint.masks else x.detach())
+        if self._levels is not None and len(others := x[x != 0]):
+            self._levels |= set(map(float, others.aminmax()))
+            self._levels = self._levels if len(self._levels) == 1 else None
         if len(x) >= 3 * _ROW:
             self._take(x)
         else:  # Small tensors are taken together, as each call costs more than their elements do.
@@ -80,6 +85,10 @@ class Range:
         """
         self._take_small()
         dtype, low, high = self._dtype, min(self.low, 0.0), max(self.high, 0.0)
+        masks = self._hint.masks
+        if masks and self._levels and (size := masks.sign * min(self._levels)) >= masks.least:
+            # With two codes, the lowering can choose their distance to suit the scores.
+            return Coding(dtype, size, 0, min(masks.sign, 0), max(masks.sign, 0))
         if low == high:
             low, high = map(float, self._hint.widened(torch.tensor(low), torch.tensor(high)))
         elif self._whole and (exact := _exact_coding(dtype, low, high)):

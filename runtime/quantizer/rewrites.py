@@ -1,17 +1,19 @@
-"""Bringing a float graph to operators that have integer recipes, before it is calibrated."""
+"""Bringing a float graph to operators that have integer lowerings, before it is calibrated."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils._pytree import tree_leaves
 
-from tosagen.aten.categories import CASTS, DROPOUTS, is_pointwise
+from tosagen.aten.categories import CASTS, DROPOUTS, MERGED, MERGES, is_pointwise
 from tosagen.aten.decomposition import decomposition_of
 from tosagen.core.specification import TosaSpecification
+from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.integer.dispatch import has_integer_lowering
-from tosagen.quantizer import patterns, recurrent
+from tosagen.quantizer import joins, patterns, recurrent
 from tosagen.quantizer.editing import (
     Rewriter,
     arguments,
@@ -26,6 +28,7 @@ from tosagen.quantizer.editing import (
 from tosagen.quantizer.settings import Settings
 
 _INDEX_TYPES = (torch.int32, torch.int64)
+_INTEGER_TYPES = (*_INDEX_TYPES, torch.bool, torch.uint8, torch.int8, torch.int16)
 _ROUNDS = 8
 """Decompositions nest no deeper than this, unless they go in circles."""
 
@@ -50,6 +53,10 @@ def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> 
         _drop_identities(graph)
     for node in _quantized(graph, settings):
         _cast_integer_operands(node)
+    if any(name(node) in joins.JOINS for node in graph.nodes):
+        varying = varying_nodes(graph)
+        for node in [node for node in graph.nodes if node in varying]:
+            joins.read_from_parts(node)
     graph.eliminate_dead_code()
     model.recompile()
 
@@ -82,12 +89,26 @@ def _drop_identities(graph: Graph) -> None:
 
 def _cast_integer_operands(node: Node) -> None:
     """Spell out a promotion to float, so that the integers get a calibrated range."""
-    if not is_pointwise(node.target) or not is_float(node):
+    given = arguments(node)
+    if is_pointwise(node.target):
+        data, types = node.all_input_nodes, _INDEX_TYPES
+    elif name(node) in MERGES:
+        data, types = tree_leaves([given.get(role) for role in MERGED]), _INTEGER_TYPES
+    elif name(node) in ("sum", "mean", "cumsum") and is_float(node):
+        data, types = node.all_input_nodes, _INDEX_TYPES
+    else:
         return
-    for source in node.all_input_nodes:
-        if getattr(value(source), "dtype", None) in _INDEX_TYPES:
-            cast = Rewriter(node)(torch.ops.aten._to_copy.default, source, dtype=value(node).dtype)
-            node.replace_input_with(source, cast)
+    floats = (value(n).dtype for n in (node, *data) if isinstance(n, Node) and is_float(n))
+    if (dtype := next(floats, None)) is None or not isinstance(value(node), torch.Tensor):
+        return
+    casts = {
+        source: Rewriter(node)(torch.ops.aten._to_copy.default, source, dtype=dtype)
+        for source in data
+        if isinstance(source, Node) and getattr(value(source), "dtype", None) in types
+    }
+    for role, source in zip(given, node.args, strict=False):
+        if name(node) not in MERGES or role in MERGED:
+            node.update_arg(list(given).index(role), map_arg(source, lambda n: casts.get(n, n)))
 
 
 def _expand(node: Node, varying: set[Node], spec: TosaSpecification) -> bool:
@@ -100,7 +121,7 @@ def _expand(node: Node, varying: set[Node], spec: TosaSpecification) -> bool:
     new = Rewriter(node)
     try:
         traced = new.trace(decomposition)
-    except Exception:  # Decompositions raise every kind. The lowering reports the operator.
+    except UnsupportedError:  # The lowering reports the operator.
         return False
     if any(map(_computes_indices, traced.graph.nodes)):
         return False
@@ -115,7 +136,7 @@ def _computes_indices(node: Node) -> bool:
 
 
 def lowers_whole(node: Node, varying: set[Node]) -> bool:
-    """Whether a node has an integer recipe, or is a table."""
+    """Whether a node has an integer lowering, or is a table."""
     if has_integer_lowering(node.target) or name(node) == "getitem":
         return True
     operands = node.all_input_nodes

@@ -293,8 +293,8 @@ def test_unfit_programs_are_refused():
 
 def test_torchao_loads_only_for_the_quantiser_and_quietly():
     script = (
-        "import sys, tosagen; tosagen.lower; assert 'torchao' not in sys.modules;"
-        "tosagen.quantize; assert 'torchao' in sys.modules"
+        "import sys, tosagen; tosagen.lower, tosagen.quantize; assert 'torchao' not in sys.modules;"
+        "tosagen.TosaQuantizer; assert 'torchao' in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

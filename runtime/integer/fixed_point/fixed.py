@@ -191,6 +191,12 @@ class Fixed(Quantized):
         low, high = (min(max(code, low), high) for code in (self.low, self.high))
         return replace(self, data=data, low=low, high=high, lookup=None)
 
+    def saturated(self, m: Maths, reach: float) -> Fixed:
+        """The same up to `reach` either side of zero. Larger values stay at least that large."""
+        steps, zero = ceil(reach / self.scale), self.zero_point
+        low, high = max(zero - steps, min(self.low, zero)), min(zero + steps, max(self.high, zero))
+        return replace(self.clamp(m, low, high), scale=min(self.scale, reach), lookup=None)
+
 
 Real: TypeAlias = Quantized | Value | torch.Tensor | float
 """Any operand of fixed-point arithmetic. A `Value` among them holds plain integers or bools."""

@@ -52,7 +52,9 @@ def rescale(
     if tensor.dtype == DType.INT48:
         # Nothing clamps int48, and its multipliers are short. A shift to int32 has neither fault.
         peak = np.maximum(peak, 2.0**16)
-        if dtype == torch.int32 or _exceeds(peak * ratio, _DEFINED):
+        if dtype == torch.int32 and np.all(ratio == 1) and not _exceeds(peak, 2**31 - 1):
+            return Value(_emit(m, tensor, 1.0, DType.INT32), dtype, x.shape)
+        if dtype == torch.int32 or _exceeds(peak * ratio, _DEFINED / 2):
             first = 2.0 ** -np.maximum(np.ceil(np.log2(peak / _DEFINED)), 0)
             tensor = _emit(m, tensor, first, DType.INT32)
             ratio, peak = ratio / first, peak * first

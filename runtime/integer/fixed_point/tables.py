@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 import torch
 
+from tosagen.errors import UnsupportedError
 from tosagen.integer.fixed_point.fixed import (
     Fixed,
     Function,
@@ -55,10 +56,17 @@ class PendingTable(Quantized):
         if isinstance(x, PendingTable):
             return x
         fixed = x.materialize(m)
-        if fixed.lookup is None:
+        if fixed.lookup is None or fixed.width == torch.int32:
             return cls(fixed, fixed.decode, m.graph.origin, (-inf, inf))
         source, to_codes = fixed.lookup
         return cls(source, lambda codes: fixed.decode(to_codes(codes)), m.graph.origin)
+
+    def narrow_sourced(self) -> PendingTable:
+        """The same function, of the narrow codes that a wide source was computed from, if any."""
+        if self.source.width != torch.int32 or self.source.lookup is None:
+            return self
+        source, to_codes = self.source.lookup
+        return PendingTable(source, lambda codes: self.function(to_codes(codes)), self.origin)
 
     def materialize(self, m: Maths) -> Fixed:
         if self._materialized is None:
@@ -147,6 +155,11 @@ class PendingTable(Quantized):
 
 def _listed(m: Maths, x: Fixed, entries: Doubles, coding: Coding) -> Fixed:
     """Gather the result for each int16 code from a list of them all."""
+    if not m.supports("GATHER"):
+        raise UnsupportedError(
+            "in int16, a function with a pole or a jump needs GATHER, which the target lacks;"
+            " quantise this layer to int8"
+        )
     listing = torch.from_numpy(np.rint(entries)).to(coding.dtype).view(1, -1, 1)
     places = m.reshape(m.add(m.cast(x.data, torch.int32), 32768), (1, -1))
     return Fixed.of(m.value(m.reshape(m.gather(listing, places), x.shape)), coding)

@@ -10,7 +10,7 @@ import torch
 from tosagen.aten import categories as ops
 from tosagen.errors import UnsupportedError
 from tosagen.integer.fixed_point.arithmetic import combine, multiply, scaled
-from tosagen.integer.fixed_point.constants import reals_of
+from tosagen.integer.fixed_point.constants import QuantizedConstant, reals_of
 from tosagen.integer.fixed_point.fixed import Fixed, Quantized, RealTensor
 from tosagen.integer.fixed_point.powers import inverse_root
 from tosagen.integer.lowerings.base import integer_lowering
@@ -56,7 +56,7 @@ def _by_shared_head(m: Maths, a: Fixed, b: Fixed) -> Fixed:
 def matmul(call: Call, a: RealTensor, b: RealTensor) -> Outcome:
     if (
         isinstance(a, Softmax)
-        and isinstance(b, Fixed)
+        and isinstance(b, Fixed | QuantizedConstant)
         and min(a.ndim, b.ndim) > 1
         and a.dim in (-1, a.ndim - 1)
     ):

@@ -16,6 +16,7 @@ from tosagen.integer.fixed_point.arithmetic import combine, multiply
 from tosagen.integer.fixed_point.constants import QuantizedConstant, constant, materialize
 from tosagen.integer.fixed_point.fixed import Fixed, Quantized, RealTensor
 from tosagen.integer.fixed_point.rescale import rescale
+from tosagen.integer.fixed_point.tables import PendingTable
 from tosagen.integer.lowerings.base import INTEGER_LOWERINGS, integer_lowering
 from tosagen.lowerings.call import Call
 from tosagen.maths import Array, Maths, Value
@@ -94,7 +95,9 @@ def quantize(call: Call, x: RealTensor, *parameters: Any) -> Array:
     if isinstance(x, Value):
         return _round_floats(m, x, float(scale), int(zero_point), int(low), int(high), dtype)
     with m.graph.attributed_to(_producer(call)):
-        if _has_lost_precision(call, x, coding):
+        if isinstance(x, Fixed) and x.lookup and _has_lost_precision(call, x, coding):
+            x = x if _fills_its_bounds(x) else PendingTable.of(x, m).narrow_sourced()
+        elif _has_lost_precision(call, x, coding):
             raise UnsupportedError(
                 "too many operators lead here with no Q/DQ pair to tell their ranges, so integers"
                 " would be far off; quantise what lies between them",
@@ -114,6 +117,14 @@ def _producer(call: Call) -> Node:
         node = node.all_input_nodes[0]
     requantizes = node.op != "call_function" or ops.name_of(node.target).startswith("dequantize")
     return call.origin if requantizes else node
+
+
+def _fills_its_bounds(x: Fixed) -> bool:
+    """Whether a function of one tensor's codes is held about as finely as a float32 would be."""
+    assert x.lookup is not None
+    source, to_codes = x.lookup
+    codes = to_codes(torch.arange(source.low, source.high + 1))
+    return bool((codes - x.zero_point).abs().max() >= x.peak / 16)
 
 
 def _has_lost_precision(call: Call, x: Quantized, coding: Coding) -> bool:

@@ -22,6 +22,7 @@ from tosagen.qdq.coding import WIDE, Coding
 
 aten = torch.ops.aten
 _COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
+_FAR_LARGER = 256
 
 
 def times(m: Maths, x: Real, factor: float) -> Real:
@@ -50,7 +51,7 @@ def subtract(call: Call, a: Real, b: Real, alpha: float = 1) -> Fixed:
 
 def _sum(call: Call, op: str, a: Real, b: Real) -> Fixed:
     m = call.m
-    if op == "ADD" and call.softmax_ahead:
+    if call.softmax_ahead and as_scalar(a) is None and as_scalar(b) is None:
         a, b = limit_masks(m, (a, b), call.softmax_ahead, added=True)
     elif call.destination is not None:
         # An operand so large that the sum saturates can be smaller, and leave room for precision.
@@ -70,10 +71,12 @@ def _reach(m: Maths, x: Real) -> float:
 
 
 def _saturate(m: Maths, x: Real, reach: float) -> Real:
-    """Limit a constant, or integers of unknown range, to `reach` either side of zero."""
+    """Limit a constant or a far larger operand to about `reach` either side of zero."""
     if isinstance(x, Value) and x.dtype.itemsize > 2 and reach < WIDE:
         whole = Fixed.of(m.value(m.cast(x, torch.int32)), Coding.of(torch.int32, 1.0))
         return whole.clamp(m, -ceil(reach), ceil(reach))
+    if isinstance(x, Fixed) and x.peak * x.scale > _FAR_LARGER * reach:
+        return x.saturated(m, reach)
     reals = reals_of(x)
     if reals is None or collapse(reals).abs().max() <= reach:
         return x
@@ -117,11 +120,28 @@ def divide(call: Call, a: Real, b: Real, rounding: str | None = None) -> Outcome
     y = materialize(m, b).centred(m, torch.int32)
     # A divisor of zero counts as one step, so that the quotient is large instead of undefined.
     size = m.value(m.maximum(m.abs(y.data) if y.low < 0 else y.data, 1))
-    inverse = inverse_root(m, Fixed(size, y.scale, 0, 1, y.peak), 1, precise=True)
+    least = max(y.low, -y.high, 1)
+    divisors, reach = Fixed(size, y.scale, 0, least, y.peak), None
+    if call.destination and reals_of(a) is None:
+        a = materialize(m, a)
+        if _reach(m, a) / (least * y.scale) > call.destination.scale * WIDE / 4:
+            reach = max(4 * call.destination.span, _reach(m, a) / y.scale / WIDE)
+            divisors, reach = _large_enough(call, divisors, a, reach), 2 * reach
+    inverse = inverse_root(m, divisors, 1, precise=True)
     if y.low < 0:
         signed = m.where(m.lt(y.data, 0), m.neg(inverse.data), inverse.data)
         inverse = replace(inverse, data=m.value(signed), low=-inverse.high)
-    return multiply(m, a, inverse)
+    return multiply(m, a, inverse, reach)
+
+
+def _large_enough(call: Call, divisors: Fixed, dividends: Fixed, reach: float) -> Fixed:
+    """Raise the divisors whose quotients pass `reach`, and so saturate the result either way.
+
+    The product need then not leave room for the largest dividend over the least divisor.
+    """
+    sizes = magnitude(call, dividends).times(1 / reach).at(call.m, divisors.scale)
+    data = call.m.value(call.m.maximum(divisors.data, sizes.data))
+    return Fixed(data, divisors.scale, 0, divisors.low, max(divisors.high, sizes.high))
 
 
 @integer_lowering("maximum", "minimum", *_COMPARISONS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
@@ -35,6 +35,7 @@ Layer = Callable[[Value, Array, Array | None, Arithmetic], Array]
 
 _MOST_BIAS = {torch.int8: 2.0**30, torch.int16: 2.0**38}
 """The sum must fit int32 in the one case, and NPUs hold a bias in 40 bits in the other."""
+_MOST_SUM = {torch.int8: 2.0**31 - 1, torch.int16: 2.0**47 - 1}
 _MOST_LOW_PRECISION_DEPTH = 256
 """Up to this many terms, a dot product's bound is near enough for 16 bits to hold it."""
 
@@ -109,8 +110,9 @@ def apply_weights(
     scales: Doubles,
     bias: torch.Tensor | None,
     to: Coding | None,
+    axis: int = 0,
 ) -> Fixed:
-    """Run a layer whose weights have one of `scales` for each output channel, or one for all."""
+    """Run a layer with one of `scales` for each output channel along `axis`, or one for all."""
     codes, zero_points = weight.data, weight.zero_point.flatten()
     if codes.dtype == torch.int8 and (zero_points == zero_points[0]).all():
         zero_point = int(zero_points[0])
@@ -119,22 +121,14 @@ def apply_weights(
         codes = ((steps + 128) % 256 - 128).to(torch.int8)
         if (codes != steps).any():  # Weights beyond int8 are applied a byte at a time.
             zero, upper = torch.zeros(()), (steps - codes) / 256
-            parts = (
-                apply_weights(
-                    m, layer, x, replace(weight, data=codes, zero_point=zero), scales, bias, None
-                ),
-                apply_weights(
-                    m,
-                    layer,
-                    x,
-                    replace(weight, data=upper, zero_point=zero),
-                    scales * 256,
-                    None,
-                    None,
-                ),
+            low, high = (replace(weight, data=byte, zero_point=zero) for byte in (codes, upper))
+            return combine(
+                m,
+                "ADD",
+                apply_weights(m, layer, x, low, scales, bias, None, axis),
+                apply_weights(m, layer, x, high, scales * 256, None, None, axis),
             )
-            return combine(m, "ADD", *parts)
-    scales = scales * x.scale
+    given, scales = scales, scales * x.scale
     depth = codes.numel() // (scales.size if scales.size > 1 else min(codes.shape[:2]))
     peaks = np.array([float(depth * x.peak * (128 + abs(zero_point)))])
     offsets = None
@@ -148,15 +142,35 @@ def apply_weights(
             scales, steps = scales * excess, steps / excess
         if np.abs(steps).max() > _MOST_BIAS[x.width]:
             # The bias dwarfs all that the weights can add, and is added at a coarser scale.
-            product = apply_weights(m, layer, x, weight, scales / x.scale, None, None)
+            product = apply_weights(m, layer, x, weight, given, None, None, axis)
             return combine(m, "ADD", product, bias)
         offsets, peaks = torch.from_numpy(np.rint(steps).astype(np.int64)), peaks + np.abs(steps)
-    if x.width == torch.int8:
-        peaks = np.minimum(peaks, 2**31 - 1)
+    if peaks.max() > _MOST_SUM[x.width]:
+        # The weights themselves give a closer bound. If even that overflows, they go in halves.
+        sizes = (codes.int() - zero_point).abs_()
+        closer = float(sizes.movedim(axis, 0).flatten(1).sum(1).max()) * x.peak
+        peaks += closer - depth * x.peak * (128 + abs(zero_point))
+        if peaks.max() > _MOST_SUM[x.width]:
+            first, second = (replace(weight, data=half) for half in _halves(weight, sizes, axis))
+            return combine(
+                m,
+                "ADD",
+                apply_weights(m, layer, x, first, given, bias, None, axis),
+                apply_weights(m, layer, x, second, given, None, None, axis),
+            )
     sums = Accumulator(m, scales, peaks, to)
     return sums.result(
         layer(x.data, codes, offsets, Arithmetic(x.zero_point, zero_point, sums.finish))
     )
+
+
+def _halves(weight: QuantizedConstant, sizes: torch.Tensor, axis: int) -> list[torch.Tensor]:
+    """Codes that share out each output channel's weights, and have zeros in the other's places."""
+    rows = sizes.movedim(axis, 0)
+    running = rows.flatten(1).cumsum(1)
+    early = (2 * running <= running[:, -1:]).view(rows.shape).movedim(0, axis)
+    zero = weight.zero_point.to(weight.data.dtype)
+    return [torch.where(places, weight.data, zero) for places in (early, ~early)]
 
 
 def _channel_scales(weight: QuantizedConstant, axis: int) -> Doubles | None:
@@ -188,23 +202,38 @@ def convolution(call: Call, *arguments: Argument) -> Outcome:
         if scales is None:
             return DECLINED
         scales = np.tile(scales, groups) if transposed and scales.size > 1 else scales
-        y = apply_weights(
-            m, layer, x, weight, scales, None if known is None else known.view(shape), to
-        )
+        offsets = None if known is None else known.view(shape)
+        y = apply_weights(m, layer, x, weight, scales, offsets, to, int(transposed))
     else:
         kernel = weight.materialize(m)
         if kernel.width != torch.int8:
             kernel = kernel.quantize(m, Coding.covering(torch.int8, *kernel.bounds))
-        depth, fused = prod(kernel.shape) // min(kernel.shape[:2]), bias is None
-        sums = _pairwise(m, x, kernel, depth, to if fused else None)
-        how = Arithmetic(x.zero_point, kernel.zero_point, sums.finish)
-        y = sums.result(layer(x.data, kernel.data, None, how))
+        fused = bias is None
+        y = _by_computed_kernel(m, layer, x, kernel, int(transposed), to if fused else None)
     return y if fused else combine(m, "ADD", y, m.call(aten.reshape.default, bias, shape))
+
+
+def _by_computed_kernel(
+    m: Maths, layer: Layer, x: Fixed, kernel: Fixed, axis: int, to: Coding | None
+) -> Fixed:
+    """Where a sum could overflow, the kernel is applied in parts, with zeros elsewhere."""
+    depth = prod(kernel.shape) // kernel.shape[axis]
+    most = min(int(_MOST_SUM[x.width] // (x.peak * kernel.peak)), depth)
+    if most == depth:
+        parts = [kernel.data]
+    else:
+        shape = [1 if dim == axis else size for dim, size in enumerate(kernel.shape)]
+        groups, zero = torch.arange(depth).view(shape) // most, kernel.zero_point
+        parts = [m.value(m.where(groups == at, kernel.data, zero)) for at in groups.unique()]
+    sums = _pairwise(m, x, kernel, most, None if parts[1:] else to)
+    how = Arithmetic(x.zero_point, kernel.zero_point, sums.finish)
+    return reduce(
+        partial(combine, m, "ADD"), (sums.result(layer(x.data, p, None, how)) for p in parts)
+    )
 
 
 def _pairwise(m: Maths, a: Fixed, b: Fixed, depth: int, to: Coding | None) -> Accumulator:
     peak = float(depth * a.peak * b.peak)
-    peak = min(peak, 2**31 - 1) if a.width == torch.int8 else peak
     return Accumulator(m, np.array([a.scale * b.scale]), np.array([peak]), to)
 
 
@@ -213,7 +242,18 @@ def matrix_product(m: Maths, a: Quantized, b: Quantized, to: Coding | None) -> F
     x, y = operand(m, a), operand(m, b)
     if x.width != y.width:
         x, y = operand(m, x, torch.int16), operand(m, y, torch.int16)
-    sums = _pairwise(m, x, y, x.shape[-1], to)
+    if (depth := x.shape[-1]) * x.peak * y.peak > _MOST_SUM[x.width]:
+        halves = (
+            matrix_product(
+                m,
+                x.moved(m.narrow(x.data, x.ndim - 1, start, size)),
+                y.moved(m.narrow(y.data, max(y.ndim - 2, 0), start, size)),
+                None,
+            )
+            for start, size in ((0, depth // 2), (depth // 2, depth - depth // 2))
+        )
+        return combine(m, "ADD", next(halves), next(halves))
+    sums = _pairwise(m, x, y, depth, to)
     how = Arithmetic(x.zero_point, y.zero_point, sums.finish)
     result = sums.result(matrix_multiply(m, x.data, y.data, how))
     return replace(

@@ -8,10 +8,10 @@ from typing import Any, TypeGuard
 import torch
 
 from tosagen.aten import categories as ops
-from tosagen.aten.operands import Argument, TensorLike, map_tensors
+from tosagen.aten.operands import Argument, TensorLike, map_tensors, tensors_in
 from tosagen.integer.fixed_point.constants import extremes, materialize, quantize, reals_of
-from tosagen.integer.fixed_point.fixed import Fixed, Quantized, Real, RealTensor, power_above
-from tosagen.integer.lowerings.base import integer_lowering, leaves
+from tosagen.integer.fixed_point.fixed import Fixed, Real, RealTensor, power_above
+from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.masks import limit_masks
 from tosagen.integer.lowerings.movement import move
 from tosagen.lowerings.call import DECLINED, Call, Outcome
@@ -20,8 +20,6 @@ from tosagen.maths.value import broadcast_shape, collapse
 from tosagen.qdq.coding import WIDE, Coding
 
 aten = torch.ops.aten
-_DATA_ARGUMENTS = ("value", "self", "other")
-"""These supply elements even when they are numbers or integer tensors."""
 
 
 @integer_lowering("copy")
@@ -49,14 +47,13 @@ def merge(call: Call, *arguments: Any) -> Outcome:
     if call.name == "pad" and call.named("mode") != "constant":
         return move(call, *arguments)
     names = call.signature.names
-    places = [at for at, name in enumerate(names) if name in _DATA_ARGUMENTS]
+    places = [at for at, name in enumerate(names) if name in ops.MERGED]
     numbers = [at for at in places if isinstance(call.args[at], int | float | None)]
     args = [
         torch.tensor(x or 0, dtype=torch.float64) if at in numbers else x
         for at, x in enumerate(arguments)
     ]
-    given: list[Real] = [x for x in leaves(args) if _is_real(x) and 0 not in x.shape]
-    given += [args[at] for at in places if not _is_real(args[at])]
+    given: list[Real] = [x for x in tensors_in(args[at] for at in places) if x.numel()]
     data = limit_masks(m, given, call.softmax_ahead, added=False) if call.softmax_ahead else given
     coding = call.destination or _common_coding(call, data)
 
@@ -77,7 +74,7 @@ def merge(call: Call, *arguments: Any) -> Outcome:
     def coded(x: TensorLike) -> Argument:
         return codes.get(id(x), x.to(coding.dtype) if _is_empty(x) else x)
 
-    stored_args = enumerate(map_tensors(coded, args))
+    stored_args = [(at, map_tensors(coded, x) if at in places else x) for at, x in enumerate(args)]
     result = call.again(
         [int(x) if at in numbers and torch.is_tensor(x) else x for at, x in stored_args]
     )
@@ -85,12 +82,8 @@ def merge(call: Call, *arguments: Any) -> Outcome:
     return Fixed(merged, coding.scale, coding.zero_point, min(ends), max(ends), low_precision)
 
 
-def _is_real(x: object) -> TypeGuard[RealTensor]:
-    return isinstance(x, Quantized) or (isinstance(x, torch.Tensor) and x.is_floating_point())
-
-
 def _is_empty(x: object) -> TypeGuard[torch.Tensor]:
-    return isinstance(x, torch.Tensor) and x.is_floating_point() and not x.numel()
+    return isinstance(x, torch.Tensor) and not x.numel()
 
 
 def _common_coding(call: Call, operands: list[Real]) -> Coding:
@@ -100,8 +93,8 @@ def _common_coding(call: Call, operands: list[Real]) -> Coding:
         return held[0].coding
     bounds = [*(x.bounds for x in held), *constants]
     low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
-    if not held and set(constants) <= {(0, 0), (low, low)}:
-        return Coding.covering(torch.int8, low, high)
+    if not held and 0 in (low, high) and set(constants) <= {(low, low), (high, high)}:
+        return Coding.of(torch.int8, high - low or 1.0)
     if not held or not all(x.low_precision for x in held):
         return Coding.covering(torch.int32, low, high)
     coding = Coding.covering(torch.int16, low, high)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 
 import torch
@@ -20,19 +21,48 @@ from tosagen.maths import Value
 
 def fuse_into_table(call: Call) -> Outcome:
     """Leave an operator pending if its operands are scalars, and functions of the same codes."""
-    m, result = call.m, call.expected
+    varying = _varying(call)
+    if not varying or _is_better_apart(call, varying):
+        return DECLINED
+    return _as_table(call, varying) or DECLINED
+
+
+def as_function_of_codes(call: Call, result: Outcome) -> Outcome:
+    """Note on a wide result of plain arithmetic if it depends on one tensor's codes alone.
+
+    A table further on can then start from those. It could not take all the wide result's bits.
+    """
+    if not isinstance(result, Fixed) or result.width != torch.int32:
+        return result
+    varying = _varying(call)
+    if not varying or not all(isinstance(x, Fixed) for x in varying):
+        return result
+    table, scale, zero_point = _as_table(call, varying), result.scale, result.zero_point
+    if table is None or table.source.width == torch.int32:
+        return result
+    return replace(result, lookup=(table.source, lambda c: table.function(c) / scale + zero_point))
+
+
+def _varying(call: Call) -> list[Quantized]:
+    """The computed operands of a pointwise operator, if they all have the shape of its result."""
+    result = call.expected
     if not ops.is_pointwise(call.target) or not isinstance(result, torch.Tensor):
-        return DECLINED
-    tensors = [x for x in call.args if isinstance(x, Quantized | Value | torch.Tensor)]
-    varying = [x for x in tensors if reals_of(x) is None]
-    if not result.is_floating_point() or _is_better_apart(call, varying):
-        return DECLINED
-    if any(isinstance(x, Value) or x.shape != result.shape for x in varying):
-        return DECLINED
-    scalars = {id(x): as_scalar(x) for x in tensors if reals_of(x) is not None}
-    functions = {id(x): PendingTable.of(x, m) for x in varying if isinstance(x, Quantized)}
-    if None in scalars.values() or len({f.source.data for f in functions.values()}) != 1:
-        return DECLINED
+        return []
+    varying = [x for x in call.args if isinstance(x, Quantized | Value) and reals_of(x) is None]
+    fitting = [x for x in varying if isinstance(x, Quantized) and x.shape == result.shape]
+    return fitting if result.is_floating_point() and len(fitting) == len(varying) else []
+
+
+def _as_table(call: Call, varying: Sequence[Quantized]) -> PendingTable | None:
+    constants = (x for x in call.args if isinstance(x, QuantizedConstant | torch.Tensor))
+    scalars = {id(x): as_scalar(x) for x in constants}
+    if None in scalars.values():
+        return None
+    functions = {id(x): PendingTable.of(x, call.m) for x in varying}
+    if call.name not in ops.CLAMPS or len(varying) > 1:
+        functions = {key: table.narrow_sourced() for key, table in functions.items()}
+    if len({f.source.data for f in functions.values()}) != 1:
+        return None
 
     def function(codes: torch.Tensor) -> torch.Tensor:
         def argument(x: Argument) -> Argument:
@@ -85,7 +115,11 @@ def _is_better_apart(call: Call, varying: Sequence[RealTensor]) -> bool:
         return ends or fixed[0].width != torch.int8
     factors = [as_scalar(x) for x in call.args[:2] if x is not varying[0]]
     scales = call.name in ("mul", "div") and all(f is not None and 0 < f < inf for f in factors)
-    return scales or (fixed[0].width != torch.int8 and fixed[0].lookup is None)
+    return (
+        scales
+        or fixed[0].width == torch.int32
+        or (fixed[0].width == torch.int16 and fixed[0].lookup is None)
+    )
 
 
 def _clamp_bounds(call: Call) -> list[Real | None]:

@@ -8,12 +8,13 @@ from math import prod, sqrt
 import torch
 
 from tosagen.errors import UnsupportedError
-from tosagen.integer.fixed_point.arithmetic import combine, multiply, total
+from tosagen.integer.fixed_point.arithmetic import combine, maximum, multiply, total
 from tosagen.integer.fixed_point.constants import materialize
 from tosagen.integer.fixed_point.fixed import Fixed, RealTensor
-from tosagen.integer.fixed_point.powers import inverse_root
+from tosagen.integer.fixed_point.powers import inverse_root, logarithm
 from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.pooling import average_planes
+from tosagen.integer.lowerings.softmax import Softmax
 from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths.reductions import axes
 
@@ -62,3 +63,14 @@ def cumulative_sum(call: Call, x: RealTensor, dim: int, *_: object) -> Outcome:
     x = x.at(m, x.scale * max(count * x.peak / 2**30, 1))
     sums = m.call(torch.ops.aten.cumsum.default, x.data, dim, dtype=torch.int32)
     return Fixed(m.value(sums), x.scale, 0, count * min(x.low, 0), count * max(x.high, 0))
+
+
+@integer_lowering("logsumexp")
+def log_sum_exp(call: Call, x: RealTensor, dims: list[int], *_: object) -> Fixed:
+    m, x = call.m, materialize(call.m, x)
+    reduced = axes(dims or None, x.ndim)
+    moved = m.permute(x.data, [dim for dim in range(x.ndim) if dim not in reduced] + reduced)
+    rows = x.moved(m.reshape(moved, (-1, prod(x.shape[dim] for dim in reduced))))
+    terms = Softmax(rows, -1, call.origin)
+    y = combine(m, "ADD", maximum(m, rows, -1), logarithm(m, terms.sums(m, terms.fine_terms(m))))
+    return y.moved(m.reshape(y.data, call.result.shape))

@@ -56,6 +56,8 @@ class Softmax(Quantized):
         x = self.scores.compact(m)
         top = maximum(m, x, self.dim)
         gaps = replace(combine(m, "SUB", x, top), high=0, low_precision=False)
+        if offset and gaps.scale > offset / 2**15:  # The offset would be rounded.
+            gaps = gaps.saturated(m, 3 * offset)
         return combine(m, "ADD", gaps, offset) if offset else gaps
 
     def terms_8(self, m: Maths) -> Fixed:

@@ -1,0 +1,93 @@
+"""Masks, however they are written and whatever reads them."""
+
+from math import inf
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+import tosagen
+from tests.quantization.helpers import INT16, assert_accurate, lower, sqnr
+from tests.support.judge import export
+
+LOWEST = torch.finfo(torch.float32).min
+SPELLINGS = [
+    lambda x, keep: x.masked_fill(keep == 0, -inf),
+    lambda x, keep: x.masked_fill(keep == 0, -1e3),
+    lambda x, keep: torch.where(keep != 0, x, LOWEST),
+    lambda x, keep: x + (1 - keep.float()) * LOWEST,
+    lambda x, keep: x + (keep.float() - 1) * 1e4,
+    lambda x, keep: x - 1e9 * (keep == 0),
+    lambda x, keep: x - 10000 * (1 - keep.long()),
+    lambda x, keep: x + -(1e9 * (keep == 0)),
+    lambda x, keep: torch.add(x, (keep == 0).float(), alpha=-1e9),
+    lambda x, keep: x * keep - 1e30 * (keep == 0),
+    lambda x, keep: x + keep.float().log(),
+    lambda x, keep: x - torch.where(keep != 0, 0, inf),
+]
+READERS = {
+    "softmax": lambda x: (x / 2).softmax(-1),
+    "log_softmax": lambda x: x.log_softmax(-1)[..., ::4],
+    "logsumexp": lambda x: x.logsumexp(-1),
+    "by_hand": lambda x: (y := (x - x.amax(-1, True)).exp()) / y.sum(-1, True),
+    "maximum": lambda x: x.max(-1).values,
+    "minimum": lambda x: (-x).amin(-1),
+    "pool": lambda x: F.max_pool1d(x, 4),
+}
+both_widths = pytest.mark.parametrize(
+    ("dtype", "floor"), [(torch.int8, 25), (torch.int16, 50)], ids=["int8", "int16"]
+)
+
+
+def operands(dtype=torch.float32):
+    torch.manual_seed(0)
+    keep = torch.rand(6, 16) < 0.6
+    keep[:, ::4] = True
+    return torch.randn(6, 16), keep.to(dtype)
+
+
+@both_widths
+@pytest.mark.parametrize("reader", READERS)
+def test_every_spelling(reader, dtype, floor):
+    def model(x, keep):
+        return [READERS[reader](mask(x, keep)) for mask in SPELLINGS]
+
+    assert_accurate(model, operands(), floor, INT16, activations=dtype)
+
+
+@both_widths
+def test_masks_that_calibration_never_saw_in_use(dtype, floor):
+    def model(x, keep, drop, bias):
+        masked = x + (1 - keep) * -1e9, x - drop * 1e9, x + bias, x - (keep == 0) * 1e4
+        return [each.softmax(-1) for each in masked]
+
+    x, keep = operands()
+    seen = x, torch.ones_like(x), torch.zeros_like(x), torch.zeros_like(x)
+    given = x, keep, 1 - keep, (1 - keep) * LOWEST
+    wider = (x * 3, *seen[1:])
+    quantized = tosagen.quantize(export(model, seen), [seen, wider], INT16, activations=dtype)
+    assert sqnr(lower(quantized, INT16).run(*given), model(*given)) > floor - 10
+
+
+@both_widths
+def test_data_that_is_merely_large_is_no_mask(dtype, floor):
+    def model(x, y):
+        return (x + y).amax(-1), F.max_pool1d(x, 2), ((x + y) / 1e4).softmax(-1)
+
+    torch.manual_seed(0)
+    inputs = torch.rand(6, 16) * -3e4, torch.randn(6, 16) * 1e3
+    assert_accurate(model, inputs, floor, INT16, activations=dtype)
+
+
+@both_widths
+@pytest.mark.filterwarnings("ignore")
+def test_with_torchaos_own_steps(dtype, floor):
+    def model(x, keep):
+        return [mask(x, keep).softmax(-1) for mask in SPELLINGS]
+
+    inputs, quantizer = operands(torch.int64), tosagen.TosaQuantizer(INT16, activations=dtype)
+    prepared = prepare_pt2e(export(model, inputs).module(), quantizer)
+    prepared(*inputs)
+    program = lower(export(convert_pt2e(prepared), inputs), INT16)
+    assert sqnr(program.run(*inputs), model(*inputs)) > floor

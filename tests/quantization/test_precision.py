@@ -1,0 +1,52 @@
+"""Results whose precision depends on the data, and not only on its range."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.quantization.helpers import INT16, Net, lower, quantize, sqnr
+
+
+def residual_stream(norm, outlier):
+    def forward(m, x, stream):
+        for layer in m.layers:
+            stream = stream + layer(x)
+        return m.norm(stream)[1:]
+
+    torch.manual_seed(0)
+    stream = torch.zeros(8, 96)
+    stream[0, 7] = outlier
+    layers = nn.ModuleList(nn.Linear(96, 96) for _ in range(4))
+    return Net(forward, layers=layers, norm=norm(96)), (torch.randn(8, 96), stream)
+
+
+@pytest.mark.parametrize("norm", [nn.RMSNorm, nn.LayerNorm])
+def test_a_norm_of_rows_that_differ_by_thousands_of_times(norm):
+    sums = []
+    for outlier in (3, 3e3, 1e5):
+        model, inputs = residual_stream(norm, outlier)
+        quantized = quantize(model, inputs)
+        program = lower(quantized)
+        error = program.run(*inputs)[0] - quantized.module()(*inputs)
+        assert error.abs().max() < 1.5 * program.outputs[0].scale
+        sums.append(program.operator_counts["REDUCE_SUM"])
+    assert sums[0] < sums[1], "rows of one size should take the cheaper way"
+
+
+def test_quotients_and_tables_in_int16():
+    def model(x, y):
+        return [
+            F.softsign(x),
+            F.softsign(x).tanh(),
+            (x * x + 0.01).rsqrt(),
+            (x / (x * x + 1)).sigmoid(),
+            x / (y.abs() + 0.01),
+            (x / (y * y + 1)).tanh(),
+            (x / y).clamp(-2, 2),
+        ]
+
+    torch.manual_seed(0)
+    inputs = torch.randn(8, 32) * 5, torch.randn(8, 32)
+    quantized = quantize(model, inputs, INT16, activations=torch.int16)
+    assert sqnr(lower(quantized, INT16).run(*inputs), quantized.module()(*inputs)) > 55

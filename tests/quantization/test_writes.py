@@ -1,0 +1,84 @@
+"""In-place writes, through every kind of view, in float and when quantised."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.quantization.helpers import Net, assert_accurate, lower, quantize, sqnr
+from tests.support.judge import assert_matches
+
+UNDECLARED = [
+    lambda x: F.dropout(x, 0.5, False),
+    lambda x: F.dropout(x, 0.0, True),
+    lambda x: F.dropout1d(x, 0.5, False),
+    lambda x: F.alpha_dropout(x),
+    lambda x: F.feature_alpha_dropout(x),
+    lambda x: x.type_as(x),
+    lambda x: x.sum_to_size(x.shape),
+    lambda x: x.diff(0),
+    lambda x: x.unsafe_chunk(2)[1],
+    lambda x: torch.einsum("ij->ji", x),
+    lambda x: torch.atleast_3d(x),
+    lambda x: torch.cartesian_prod(x[0]),
+]
+OF_SEVERAL = [
+    lambda x: torch.broadcast_tensors(x[0], x)[1],
+    lambda x: torch.atleast_2d(x[0], x[1])[1],
+    lambda x: torch.meshgrid(x[0], indexing="ij")[0],
+    lambda x: x.diagonal(),
+]
+DECLARED = [
+    lambda x: x.flatten()[3:9:2],
+    lambda x: x.t().flatten(),  # This one copies.
+    lambda x: x.unflatten(1, (2, 3)).movedim(2, 0)[1:],
+    lambda x: x.split([1, 2, 3], 1)[1],
+    lambda x: x.unbind(1)[2].unsqueeze(0),
+]
+
+
+def writing_through(views):
+    def model(x):
+        results = []
+        for view in views:
+            whole = x * 2
+            earlier = whole.t()
+            view(whole).neg_()
+            results += [whole, earlier]
+        return results
+
+    return model
+
+
+@pytest.mark.parametrize("views", [UNDECLARED + DECLARED, UNDECLARED + OF_SEVERAL])
+def test_a_write_through_any_view_is_seen_by_the_others(views):
+    inputs = (torch.randn(4, 6),)
+    assert_matches(writing_through(views), inputs)
+    assert_accurate(writing_through(views), inputs, 38)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 2)),
+        lambda x: (x * 2).fill_diagonal_(3),
+        lambda x: (x * 2).repeat(3, 1).fill_diagonal_(3, wrap=True),
+        lambda x: (x * 2).copy_(x[0]).add_(x),
+        lambda x: (x * 2).fill_(x[0, 0]) + x,
+    ],
+)
+def test_other_writes(model):
+    torch.manual_seed(0)
+    assert_accurate(model, (torch.randn(4, 4),), 33)
+
+
+def test_state_that_is_written_through_a_view():
+    def step(m, x):
+        before = m.cache.sum(0)
+        m.cache[1:].copy_(m.cache[:-1].clone())
+        F.dropout(m.cache, training=False)[0] = x
+        return before + m.cache[1]
+
+    model, x = Net(step, cache=torch.randn(3, 64)), torch.randn(64)
+    program = lower(quantize(model, (x,)))
+    assert all(sqnr(program.run(x), model(x)) > 15 for _ in range(3))

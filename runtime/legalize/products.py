@@ -1,6 +1,8 @@
-"""MATMUL of int16, from four of int8."""
+"""Products that are too wide for an NPU, in their type or in their number of channels."""
 
-from itertools import product
+from itertools import pairwise, product
+
+import numpy as np
 
 from tosagen.core.graph import Operator, Tensor
 from tosagen.generated.enums import DType
@@ -9,6 +11,39 @@ from tosagen.legalize.rewriter import Rewriter
 
 _MOST_DEPTH = 2**15
 """Beyond this, a sum of products of bytes could overflow int32."""
+
+
+def in_halves(r: Rewriter, operator: Operator) -> Tensor | None:
+    """Halve the depth of an int8 MATMUL or its columns, whichever is longer."""
+    a, b = operator.inputs[:2]
+    if a.dtype != DType.INT8:
+        return None
+    if b.shape[2] > b.shape[1]:
+        return r.concat([r.again(operator, B=half) for half in r.split(b, 2, 2)], 2)
+    halves = zip(r.split(a, 2, 2), r.split(b, 1, 2), strict=True)
+    return r.add(*(r.again(operator, A=left, B=right) for left, right in halves))
+
+
+def layer_in_halves(r: Rewriter, operator: Operator) -> Tensor | None:
+    """Halve the input or the output channels of CONV2D, whichever are more."""
+    x, weight, bias = operator.inputs[:3]
+    outputs = weight.shape[0]
+    if bias.data is None:
+        return None
+    bias = r.constant(np.broadcast_to(bias.data, outputs), bias.dtype)
+    if outputs > x.shape[3]:
+        halves, ends = [], (0, outputs // 2, outputs)
+        for start, end in pairwise(ends):
+            own = {"weight": weight, "bias": bias}
+            own = {name: r.slice(tensor, 0, start, end - start) for name, tensor in own.items()}
+            sums = r.again(operator, None, **own)
+            halves.append(r.finish(operator, sums, slice(start, end)))
+        return r.concat(halves, 3)
+    if x.dtype != DType.INT8:
+        return None
+    biases = bias, r.constant(np.zeros(outputs, np.int32), bias.dtype)
+    parts = zip(r.split(x, 3, 2), r.split(weight, 3, 2), biases, strict=True)
+    return r.add(*(r.again(operator, input=i, weight=w, bias=b) for i, w, b in parts))
 
 
 def by_bytes(r: Rewriter, operator: Operator) -> Tensor | None:

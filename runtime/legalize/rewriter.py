@@ -92,15 +92,17 @@ class Rewriter:
         """Declare that the rule's result replaces that of a later operator, from its stage."""
         self._last = operator
 
-    def finish(self, operator: Operator, sums: Tensor) -> Tensor:
+    def finish(self, operator: Operator, sums: Tensor, channels: slice | None = None) -> Tensor:
         """Apply the operator's output stage now, so that a rule moves narrow values after it.
 
-        `sums` may hold the channels several times over. The rule then replaces the stage too.
+        `sums` holds some `channels`, or all of them once or more. The rule replaces the stage too.
         """
-        repeats = sums.shape[-1] // operator.outputs[0].shape[-1]
+        repeats = max(sums.shape[-1] // operator.outputs[0].shape[-1], 1)
         for later in self.output_stage(operator):
             names = ("multiplier", "shift") if later.arguments.get("per_channel") else ()
-            scales = {name: integers(later, name) * repeats for name in names}
+            scales = {
+                name: integers(later, name)[channels or slice(None)] * repeats for name in names
+            }
             sums = self.again(later, None, input=sums, **scales)
             self.take_over(later)
         return sums

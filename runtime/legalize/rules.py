@@ -42,6 +42,10 @@ def rewrite(r: Rewriter, operator: Operator, violation: Violation) -> Tensor | N
             return convolutions.transposed(r, operator)
         case "MATMUL" if limit == "types":
             return products.by_bytes(r, operator)
+        case "MATMUL" if limit == "channels":
+            return products.in_halves(r, operator)
+        case "CONV2D" if limit == "channels":
+            return products.layer_in_halves(r, operator)
         case "CONV3D":
             return convolutions.planar(r, operator)
         case "CONV2D" | "DEPTHWISE_CONV2D" | "AVG_POOL2D" | "MAX_POOL2D":
@@ -78,6 +82,8 @@ def _windowed(r: Rewriter, operator: Operator, limit: str, most: int) -> Tensor 
             return windows.separated(r, operator)
         case "padded_kernel" | "operator" if operator.op == "AVG_POOL2D":
             return windows.average_by_sums(r, operator)
+        case "size" if not dense:
+            return windows.in_halves(r, operator)
         case "batch":
             return windows.by_batch(r, operator, most)
     return None

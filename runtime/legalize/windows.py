@@ -1,5 +1,6 @@
 """Pools and depthwise convolutions, whose channels stay apart, with windows that an NPU takes."""
 
+from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -71,6 +72,25 @@ def by_batch(r: Rewriter, operator: Operator, most: int) -> Tensor:
     x = operator.inputs[0]
     pieces = r.split(x, 0, -(-x.shape[0] // most))
     return r.concat([r.finish(operator, r.again(operator, input=p)) for p in pieces], 0)
+
+
+def in_halves(r: Rewriter, operator: Operator) -> Tensor | None:
+    """Cut a pool in two along its longest axis, each half with the input that it reads."""
+    x, shape = operator.inputs[0], operator.outputs[0].shape
+    axis = int(np.argmax(x.shape))
+    if "weight" in operator.arguments or shape[axis] == 1:
+        return None
+    if axis in (0, 3):
+        return r.concat([r.again(operator, input=half) for half in r.split(x, axis, 2)], axis)
+    taps, stride = (integers(operator, name)[axis - 1] for name in ("kernel", "stride"))
+    pad, halves = integers(operator, "pad"), []
+    before, size = pad[2 * axis - 2], x.shape[axis]
+    for first, end in pairwise((0, shape[axis] // 2, shape[axis])):
+        start, stop = first * stride - before, (end - 1) * stride + taps - before
+        pad[2 * axis - 2 : 2 * axis] = max(-start, 0), max(stop - size, 0)
+        part = r.slice(x, axis, max(start, 0), min(stop, size) - max(start, 0))
+        halves.append(r.again(operator, input=part, pad=list(pad)))
+    return r.concat(halves, axis)
 
 
 def separated(r: Rewriter, operator: Operator) -> Tensor | None:

@@ -31,7 +31,9 @@ def verdicts(program, npus=tuple(SYSTEMS)):
     mode, exported, judged, found = mode_of(program), program.export(), {}, {}
     for npu in npus:
         try:
-            quantized = tosagen.quantize(exported, program.samples(), npu, activations=MODES[mode][0])
+            quantized = tosagen.quantize(
+                exported, program.samples(), npu, activations=MODES[mode][0]
+            )
             file = tosagen.lower(quantized, npu, channels_last=program.seed % 5 == 0).flatbuffer
             compile_for(npu, file)
         except tosagen.TosagenError as error:

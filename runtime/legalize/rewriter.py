@@ -18,6 +18,7 @@ from tosagen.simplify.editing import count_uses, emit_for, replace_inputs
 
 Operand = Tensor | NDArray | int
 
+_ALL = slice(None)
 _FOLDED: dict[str, Callable[[NDArray, NDArray], NDArray]] = {
     "ADD": np.add,
     "SUB": np.subtract,
@@ -92,7 +93,7 @@ class Rewriter:
         """Declare that the rule's result replaces that of a later operator, from its stage."""
         self._last = operator
 
-    def finish(self, operator: Operator, sums: Tensor, channels: slice | None = None) -> Tensor:
+    def finish(self, operator: Operator, sums: Tensor, channels: slice = _ALL) -> Tensor:
         """Apply the operator's output stage now, so that a rule moves narrow values after it.
 
         `sums` holds some `channels`, or all of them once or more. The rule replaces the stage too.
@@ -100,9 +101,7 @@ class Rewriter:
         repeats = max(sums.shape[-1] // operator.outputs[0].shape[-1], 1)
         for later in self.output_stage(operator):
             names = ("multiplier", "shift") if later.arguments.get("per_channel") else ()
-            scales = {
-                name: integers(later, name)[channels or slice(None)] * repeats for name in names
-            }
+            scales = {name: integers(later, name)[channels] * repeats for name in names}
             sums = self.again(later, None, input=sums, **scales)
             self.take_over(later)
         return sums

@@ -4,20 +4,25 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tosagen.codegen.bindings import load_bindings
+from tosagen.codegen.drafts import step_back, with_draft
 from tosagen.codegen.model import Spec
 from tosagen.codegen.problems import Problem, SpecError, gathering
 from tosagen.codegen.reading import read_sound_part
 from tosagen.codegen.reading.flatbuffer_schema import read_schema
 from tosagen.codegen.render import render_package
 from tosagen.codegen.store import (
+    checks_json,
+    checks_path,
+    facts_file,
     read_specs,
     spec_json,
     spec_path,
+    stored_checks,
     stored_paths,
     wire_json,
     wire_path,
@@ -34,6 +39,7 @@ class Import:
     """The same for the schemas given."""
     updates: list[tuple[Spec, Spec]]
     """Each specification given, after the stored one that it replaces or follows."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_alone(paths: Sequence[Path]) -> Import:
@@ -57,6 +63,7 @@ def read_with_stored(paths: Sequence[Path]) -> Import:
     spec_texts = {spec_path(spec.version.label): spec_json(spec) for spec in given}
     wire_texts = {wire_path(label): wire_json(facts) for label, facts in wires.items()}
     stored: list[Spec] = []
+    from_checkouts = {spec.version.label for spec in given if spec.checks}
     for path in stored_paths():
         # Importing a version again is how a damaged file is mended.
         with gathering([] if path in spec_texts else problems):
@@ -65,18 +72,34 @@ def read_with_stored(paths: Sequence[Path]) -> Import:
                 cause = f"the file's name does not fit its version, {spec.version.label}"
                 raise SpecError([Problem(str(path), spec.line, cause)])
             stored.append(spec)
+            with gathering([] if spec.version.label in from_checkouts else problems):
+                stored[-1] = replace(spec, checks=stored_checks(spec.version.label))
     if problems:
         raise SpecError([*problems, *_later_problems(paths or stored_paths())])
-    by_label = {spec.version.label: spec for spec in (*stored, *given)}
+    by_label = {spec.version.label: spec for spec in stored}
+    warnings = []
+    for spec in given:
+        label = spec.version.label
+        old = by_label.get(label)
+        kept = old.checks if old else None
+        drafts = kept.drafts if kept else ()
+        if warning := step_back(old, spec, drafts) if old else None:
+            warnings.append(warning)
+        if spec.checks:
+            drafts = drafts if warning else with_draft(drafts, spec)
+            checks = replace(spec.checks, drafts=drafts)
+            spec_texts[checks_path(label)] = checks_json(checks)
+        # An XML file says nothing of checks, so the next checkout is compared with the last.
+        by_label[label] = replace(spec, checks=spec.checks or kept)
     specs = sorted(by_label.values(), key=lambda spec: spec.version)
     updates = [(_predecessor(spec, stored), spec) for spec in given if stored]
-    return Import(specs, spec_texts, wire_texts, updates)
+    return Import(specs, spec_texts, wire_texts, updates, warnings)
 
 
 def _later_problems(paths: Sequence[Path]) -> list[Problem]:
     """Find what rendering would refuse, such as bindings that do not fit, in faulty files."""
     sound = []
-    for path in paths:
+    for path in map(facts_file, paths):
         if os.path.isfile(path) and not _is_schema(path):  # A pipe cannot be read again.
             with suppress(SpecError):
                 sound.append(read_sound_part(path))

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tosagen.codegen.checks import Checks
+
 Category = Literal["input", "attribute", "output"]
 
 Requirement = tuple[tuple[str, ...], ...]
@@ -135,3 +137,5 @@ class Spec:
     operators: tuple[Operator, ...]
     source: str = field(default="", compare=False)
     line: int = field(default=0, compare=False, repr=False)
+    checks: Checks | None = field(default=None, compare=False, repr=False)
+    """The pseudocode's conditions, where a checkout or `specs/checks/` gave them."""

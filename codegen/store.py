@@ -3,15 +3,20 @@
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tosagen.codegen.checks import CHECKS_FORMAT, Checks
 from tosagen.codegen.locations import SPECS
 from tosagen.codegen.model import Spec
-from tosagen.codegen.problems import Problem, SpecError, gathering
+from tosagen.codegen.problems import Problem, ProblemLog, SpecError, gathering
+from tosagen.codegen.pseudocode.checkout import read_pseudocode
+from tosagen.codegen.pseudocode.fingerprints import fingerprint
 from tosagen.codegen.reading import SPEC_FORMAT, read_spec
+from tosagen.codegen.reading.json_text import build, parse_json
+from tosagen.codegen.reading.source import read_text
 
 
 def spec_path(label: str) -> Path:
@@ -23,8 +28,40 @@ def wire_path(label: str) -> Path:
     return SPECS / "wire" / f"{label}.json"
 
 
+def checks_path(label: str) -> Path:
+    return SPECS / "checks" / f"{label}.json"
+
+
 def stored_paths() -> list[Path]:
     return sorted(SPECS.glob("tosa-*.json"))
+
+
+def facts_file(path: Path) -> Path:
+    """Give the file that holds the facts of a checkout, or else the path itself."""
+    return path / "tosa.xml" if os.path.isdir(path) else path
+
+
+def read_source(path: Path) -> Spec:
+    """Read a file, or a checkout's `tosa.xml` with its pseudocode."""
+    spec = read_spec(facts_file(path))
+    if not os.path.isdir(path):
+        return spec
+    names = [operator.name for operator in spec.operators]
+    code = read_pseudocode(path, names)
+    return replace(spec, checks=fingerprint(code, names)) if code.operators else spec
+
+
+def stored_checks(label: str) -> Checks | None:
+    path = checks_path(label)
+    if not path.exists():
+        return None
+    log = ProblemLog(str(path))
+    checks = build(Checks, parse_json(read_text(path, log), log, CHECKS_FORMAT), log)
+    used = {name for each in checks.operators.values() for name in each.reaches + each.evaluates}
+    for name in used.difference(checks.functions):
+        log.add(None, f"the function {name!r} has no entry")
+    log.raise_any()
+    return checks
 
 
 def read_specs(paths: list[Path]) -> list[Spec]:
@@ -33,7 +70,7 @@ def read_specs(paths: list[Path]) -> list[Spec]:
     problems: list[Problem] = []
     for path in paths:
         with gathering(problems):
-            spec = read_spec(path)
+            spec = read_source(path)
             if (first := specs.setdefault(spec.version.label, spec)) != spec:
                 cause = f"version {spec.version.label} is also given by {first.source}"
                 problems.append(Problem(spec.source, spec.line, cause))
@@ -43,7 +80,7 @@ def read_specs(paths: list[Path]) -> list[Spec]:
 
 
 def find_specs(names: Sequence[str]) -> list[Spec]:
-    """Read each of `names`: a file, or a stored version such as "1.0"."""
+    """Read each of `names`: a checkout, a file, or a stored version such as "1.0"."""
     specs: list[Spec] = []
     problems: list[Problem] = []
     for name in names:
@@ -56,8 +93,8 @@ def find_specs(names: Sequence[str]) -> list[Spec]:
 
 def _find_spec(name: str) -> Spec:
     version = re.fullmatch(r"(?:TOSA-|v)?([0-9]+)[._]([0-9]+)(?:\.([0-9]+))?", name, re.IGNORECASE)
-    if not version or os.path.isfile(name):
-        return read_spec(name)
+    if not version or os.path.isfile(facts_file(Path(name))):
+        return read_source(Path(name))
     path = spec_path(f"{version[1]}.{version[2]}")
     if path not in stored_paths():
         stored = ", ".join(each.stem.removeprefix("tosa-") for each in stored_paths())
@@ -66,13 +103,19 @@ def _find_spec(name: str) -> Spec:
     if version[3] not in (None, str(spec.version.patch)):
         cause = f"the stored release is {spec.version}; give this one as a file"
         raise SpecError([Problem(name, None, cause)])
-    return spec
+    return replace(spec, checks=stored_checks(spec.version.label))
 
 
 def spec_json(spec: Spec) -> str:
     """Write a type row, an argument or an enum value to a line."""
     document = {"format": SPEC_FORMAT, **_plain(spec)}
     return _layout(document, 0, one_line=_is_spec_item) + "\n"
+
+
+def checks_json(checks: Checks) -> str:
+    """Write a condition, a list of names or a draft to a line."""
+    document = {"format": CHECKS_FORMAT, **_plain(checks)}
+    return _layout(document, 0, one_line=_is_flat) + "\n"
 
 
 def wire_json(facts: dict[str, Any]) -> str:
@@ -84,6 +127,8 @@ def _plain(value: Any) -> Any:
     if is_dataclass(value):
         stored = ((field, getattr(value, field.name)) for field in fields(value) if field.compare)
         return {field.name: _plain(each) for field, each in stored if each != field.default}
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
     return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
@@ -95,6 +140,11 @@ def _is_spec_item(value: Any, depth: int) -> bool:
 
 def _is_level(value: dict[str, Any]) -> bool:
     return isinstance(value.get("limits"), dict) or all(key.isupper() for key in value)
+
+
+def _is_flat(value: Collection[object], depth: int) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    return all(isinstance(each, str) for each in items)
 
 
 def _is_wire_item(value: Any, depth: int) -> bool:

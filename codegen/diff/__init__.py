@@ -1,16 +1,23 @@
 """Finds what changed in meaning between two specifications."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import starmap
 
 from tosagen.codegen.bindings import load_bindings
 from tosagen.codegen.diff.arguments import compare_arguments, pair_arguments
 from tosagen.codegen.diff.changes import Change, Finding, Report
+from tosagen.codegen.diff.conditions import compare_library, compare_operator_checks
 from tosagen.codegen.diff.declarations import compare_declarations
 from tosagen.codegen.diff.features import Features
 from tosagen.codegen.diff.rows import compare_rows
+from tosagen.codegen.drafts import step_back
 from tosagen.codegen.model import Operator, Spec
+from tosagen.codegen.problems import SpecError
 from tosagen.codegen.render.facts import load_facts
+from tosagen.codegen.rules import load_rules
+from tosagen.codegen.store import stored_checks
 
 
 def compare(old: Spec, new: Spec) -> Report:
@@ -19,37 +26,65 @@ def compare(old: Spec, new: Spec) -> Report:
     changes = list(compare_declarations(old, new, features))
     before, after = ({each.name: each for each in spec.operators} for spec in (old, new))
     for name in sorted(before | after):
-        findings = _operator(before.get(name), after.get(name), (old, new), features, aliases)
-        for kind, subject, breaking, message in findings:
-            changes.append(Change(kind, (name, *subject), breaking, message, operator=name))
+        changes += _operator(name, before.get(name), after.get(name), (old, new), features, aliases)
+        if old.checks and new.checks and name in new.checks.operators:
+            changes += compare_operator_checks(name, old.checks, new.checks)
+    if old.checks and new.checks:
+        changes += compare_library(old.checks, new.checks)
     targets: dict[str, list[str]] = {}
     for binding in load_bindings():
         targets.setdefault(binding.operator, []).append(binding.target)
 
-    def with_bindings(change: Change) -> Change:
+    def with_affected(change: Change) -> Change:
         affected = {target for name in change.operators for target in targets.get(name, ())}
-        return replace(change, bindings=tuple(sorted(affected)))
+        rules = (load_rules().get(name) for name in change.operators if change.is_check)
+        files = {rule.file for rule in rules if rule}
+        return replace(change, bindings=tuple(sorted(affected)), rules=tuple(sorted(files)))
 
-    return Report(old.version, new.version, tuple(map(with_bindings, changes)))
+    compared = bool(old.checks and new.checks)
+    found = tuple(map(with_affected, changes))
+    return Report(old.version, new.version, found, compared, tuple(_notes(old, new)))
+
+
+def _notes(old: Spec, new: Spec) -> Iterator[str]:
+    if not (old.checks and new.checks):
+        yield (
+            "Checks were not compared: they stand in the pseudocode, so each side must be a "
+            "checkout's folder, or a version that was imported from one."
+        )
+    known = old.checks.drafts if old.checks else ()
+    if not known and old.version.draft:
+        with suppress(SpecError):  # Importing a checkout is how a damaged file is mended.
+            known = stored.drafts if (stored := stored_checks(old.version.label)) else ()
+    if warning := step_back(old, new, known):
+        yield f"Note: {warning}."
 
 
 def _operator(
+    name: str,
     old: Operator | None,
     new: Operator | None,
     specs: tuple[Spec, Spec],
     features: Features,
     aliases: Mapping[str, str],
-) -> Iterator[Finding]:
+) -> Iterator[Change]:
+    def change(finding: Finding, cause: str = "") -> Change:
+        kind, subject, breaking, message = finding
+        return Change(kind, (name, *subject), breaking, message, operator=name, cause=cause)
+
     if new is None:
-        yield "operator-removed", (), True, "the operator is gone"
+        yield change(("operator-removed", (), True, "the operator is gone"))
     elif old is None:
-        yield "operator-added", (), False, f"new {new.group} operator"
+        yield change(("operator-added", (), False, f"new {new.group} operator"))
     elif old != new or specs[0].profiles != specs[1].profiles:
         if old.group != new.group:
-            yield "operator-regrouped", (), False, f"is in group {new.group}; was in {old.group}"
+            message = f"is in group {new.group}; was in {old.group}"
+            yield change(("operator-regrouped", (), False, message))
         pairs = pair_arguments(old, new, aliases)
-        yield from compare_arguments(old, new, pairs, specs[1], features)
+        yield from map(change, compare_arguments(old, new, pairs, specs[1], features))
         if set(old.type_variables) != set(new.type_variables):
             has, had = (", ".join(each.type_variables) or "none" for each in (new, old))
-            yield "type-variables-changed", (), False, f"has type variables {has}; had {had}"
-        yield from compare_rows((old, new), specs, pairs, features)
+            yield change(
+                ("type-variables-changed", (), False, f"has type variables {has}; had {had}")
+            )
+        yield from starmap(change, compare_rows((old, new), specs, pairs, features))

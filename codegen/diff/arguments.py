@@ -126,7 +126,8 @@ def _type(
 
 def _show_type(argument: Argument) -> str:
     if _container(argument) is None:
-        return element_type(argument)
+        holds_shape = argument.element_type == "shape_t"  # As a tensor of rank 0 may, in 0.80.
+        return f"{argument.type}<shape_t>" if holds_shape else element_type(argument)
     parts = ", ".join(filter(None, (argument.element_type, argument.scale_type)))
     return f"{argument.type}{f'<{parts}>' if parts else ''} {_shape(argument)}".removesuffix(" []")
 

@@ -23,6 +23,15 @@ class Change:
     """For a change outside any operator, the operators that rely on what changed."""
     bindings: tuple[str, ...] = ()
     """The ATen targets bound to those operators."""
+    place: str = ""
+    """For a check, its file and line in the checkout that has it."""
+    before: str = ""
+    after: str = ""
+    """A condition's old and new text, where a checkout gave it."""
+    rules: tuple[str, ...] = ()
+    """For a check, the files that hold the operators' rules."""
+    cause: str = ""
+    """What this change has in common with many others, which a person is told in their place."""
 
     @property
     def id(self) -> str:
@@ -34,6 +43,10 @@ class Change:
         return "breaking" if self.breaking else "compatible"
 
     @property
+    def is_check(self) -> bool:
+        return self.kind.startswith("check-")
+
+    @property
     def operators(self) -> tuple[str, ...]:
         return (self.operator,) if self.operator else self.users
 
@@ -43,6 +56,8 @@ class Report:
     old: Version
     new: Version
     changes: tuple[Change, ...]
+    checks_compared: bool
+    notes: tuple[str, ...]
 
     @property
     def breaking(self) -> int:

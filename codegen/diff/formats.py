@@ -1,10 +1,12 @@
 """Writes a report as text, Markdown or JSON."""
 
 import json
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from tosagen.codegen.diff.changes import Change, Report
 
@@ -14,32 +16,51 @@ _ALIKE_SHOWN = 6
 """How many compatible changes of one kind to one operator a person is shown."""
 
 
+class _Line(NamedTuple):
+    """What a person is told of one change, or of many."""
+
+    severity: str
+    message: str
+    id: str = ""
+    conditions: tuple[tuple[str, str], ...] = ()
+
+
 def as_text(report: Report) -> str:
-    lines = [f"{_title(report)}: {_tally(report)}"]
+    lines = [f"{_title(report)}: {_tally(report)}", *report.notes]
     for heading, changes in _sections(report):
         lines += ["", heading]
-        shown, hidden = _abridge(changes)
-        for change in shown:
-            lines.append(f"  {change.severity:10}  {change.message}  [{change.id}]")
-        lines += [f"  {'compatible':10}  {note}" for note in hidden]
-        if bindings := _bindings(changes):
-            text = f"bindings affected: {', '.join(bindings)}"
-            lines += textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")
+        for line in _lines(changes):
+            lines.append(f"  {line.severity:10}  {line.message}" + f"  [{line.id}]" * bool(line.id))
+            lines += [f"{'':14}{when}: {text}" for when, text in line.conditions]
+        for label, names in _affected(changes):
+            text = f"{label}: {', '.join(names)}"
+            lines += textwrap.wrap(
+                text,
+                100,
+                initial_indent="  ",
+                subsequent_indent="    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
     return "\n".join(lines)
 
 
 def as_markdown(report: Report) -> str:
-    lines = [f"## {_title(report)}", "", f"{_tally(report).capitalize()}."]
+    lines = [
+        f"## {_title(report)}",
+        "",
+        " ".join([f"{_tally(report).capitalize()}.", *report.notes]),
+    ]
     for heading, changes in _sections(report):
         lines += ["", f"### {heading}", "", "| Severity | Change | ID |", "|---|---|---|"]
-        shown, hidden = _abridge(changes)
-        for change in shown:
-            severity = "**breaking**" if change.breaking else "compatible"
-            message = change.message.replace("*", r"\*").replace("<", r"\<")
-            lines.append(f"| {severity} | {message} | `{change.id}` |")
-        lines += [f"| compatible | {note} | |" for note in hidden]
-        if bindings := _bindings(changes):
-            lines += ["", "Bindings affected: " + ", ".join(f"`{each}`" for each in bindings)]
+        for line in _lines(changes):
+            severity = "**breaking**" if line.severity == "breaking" else line.severity
+            parts = [re.sub(r"[*<|`\[]", r"\\\g<0>", line.message)]
+            parts += [f"{when}: {_code(text)}" for when, text in line.conditions]
+            identifier = f" `{line.id}`" * bool(line.id)
+            lines.append(f"| {severity} | {'<br>'.join(parts)} |{identifier} |")
+        for label, names in _affected(changes):
+            lines += ["", f"{label.capitalize()}: " + ", ".join(map(_code, names))]
     return "\n".join(lines)
 
 
@@ -52,6 +73,8 @@ def as_json(report: Report) -> str:
             "message": change.message,
             "operators": change.operators,
             "bindings": change.bindings,
+            **({"cause": change.cause} if change.cause else {}),
+            **(_check_fields(change) if change.is_check else {}),
         }
         for change in report.changes
     ]
@@ -61,6 +84,8 @@ def as_json(report: Report) -> str:
         "new": str(report.new),
         "breaking": report.breaking,
         "compatible": len(changes) - report.breaking,
+        "checks_compared": report.checks_compared,
+        "notes": report.notes,
         "changes": changes,
     }
     return json.dumps(document, indent=2)
@@ -85,27 +110,67 @@ def _tally(report: Report) -> str:
 
 def _sections(report: Report) -> Iterator[tuple[str, list[Change]]]:
     def heading(change: Change) -> str:
+        if change.is_check and not change.operator:
+            return f"Library function {change.subject[1]}"
         return change.operator or f"{change.kind.partition('-')[0].capitalize()}s"
 
     for name, changes in groupby(report.changes, heading):
         yield name, sorted(changes, key=lambda change: not change.breaking)
 
 
-def _abridge(changes: Sequence[Change]) -> tuple[list[Change], list[str]]:
-    """Keep every breaking change, and count the long runs of type rows that a type set adds."""
-    seen: Counter[str] = Counter()
-    shown = []
+def _lines(changes: Sequence[Change]) -> Iterator[_Line]:
+    """Tell a shared cause once, and count the long runs of type rows that a type set adds."""
+    causes: dict[str, list[Change]] = {}
     for change in changes:
+        causes.setdefault(change.cause, []).append(change)
+    seen: Counter[str] = Counter()
+    for change in changes:
+        if change.cause:
+            if alike := causes.pop(change.cause, None):
+                counts = Counter(each.kind for each in alike)
+                kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+                yield _Line(change.severity, f"{change.cause} ({kinds})")
+            continue
         abridged = not change.breaking and change.kind.startswith("type-row")
         seen[change.kind] += abridged
         if not abridged or seen[change.kind] <= _ALIKE_SHOWN:
-            shown.append(change)
-    return shown, [
-        f"and {count - _ALIKE_SHOWN} more {kind} (--format json lists them)"
-        for kind, count in seen.items()
-        if count > _ALIKE_SHOWN
-    ]
+            yield _line(change, changes)
+    for kind, count in seen.items():
+        if count > _ALIKE_SHOWN:
+            message = f"and {count - _ALIKE_SHOWN} more {kind} (--format json lists them)"
+            yield _Line("compatible", message)
 
 
-def _bindings(changes: Sequence[Change]) -> list[str]:
-    return sorted({target for change in changes for target in change.bindings})
+def _line(change: Change, section: Sequence[Change]) -> _Line:
+    message = change.message + f" at {change.place}" * bool(change.place)
+    if change.is_check and any(each.users != change.users for each in section):
+        message += f", for {', '.join(change.users)}"
+    texts = {"was": change.before, "now": change.after}
+    return _Line(change.severity, message, change.id, tuple(p for p in texts.items() if p[1]))
+
+
+def _affected(changes: Sequence[Change]) -> list[tuple[str, list[str]]]:
+    checks = [change for change in changes if change.is_check]
+    rules = {file for change in checks for file in change.rules}
+    alike = all(change.users == checks[0].users for change in checks)
+    lists = {
+        "operators": set(checks[0].users if checks and alike else ()),
+        "rule": rules or ({"none yet"} if any(change.operators for change in checks) else set()),
+        "bindings affected": {
+            target
+            for change in changes
+            if change.operator or not change.is_check
+            for target in change.bindings
+        },
+    }
+    return [(label, sorted(names)) for label, names in lists.items() if names]
+
+
+def _check_fields(change: Change) -> dict[str, object]:
+    texts = {"place": change.place, "before": change.before, "after": change.after}
+    return {**{key: text or None for key, text in texts.items()}, "rules": change.rules}
+
+
+def _code(text: str) -> str:
+    """Set text as code within a cell of a Markdown table."""
+    return "`" + text.replace("`", "'").replace("|", r"\|") + "`"

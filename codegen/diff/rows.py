@@ -5,6 +5,7 @@ Renaming or splitting a type variable therefore changes no row.
 
 from collections.abc import Iterator, Sequence
 
+from tosagen.codegen.diff.causes import explain, shared
 from tosagen.codegen.diff.changes import Finding
 from tosagen.codegen.diff.features import Features, describe
 from tosagen.codegen.model import Argument, Operator, Requirement, Spec, TypeRow
@@ -23,25 +24,42 @@ def compare_rows(
     specs: tuple[Spec, Spec],
     pairs: Sequence[tuple[Argument, Argument]],
     features: Features,
-) -> Iterator[Finding]:
+) -> Iterator[tuple[Finding, str]]:
+    """Yield each changed row, with the cause that it shares with many others, if there is one."""
     old, new = operators
     columns = _columns(old, new, pairs)
     before = _table(old, specs[0], [column[0] for column in columns])
     after = _table(new, specs[1], [column[1] for column in columns])
+    names = [_heading(column, pairs) for column in columns]
+    causes = explain(names, before, after)
+    causes |= shared(
+        {
+            types: f"needs {describe(after[types][1])}; needed {describe(stated)}"
+            for types, (_, stated) in before.items()
+            if types in after and features.translate_needs(stated) != after[types][1]
+        }
+    )
     for types, (label, stated) in before.items():
-        needed = features.translate_needs(stated)
+        needed, cause = features.translate_needs(stated), causes.get(types, "")
         if types not in after:
             if needed:
                 message = f"no longer takes {label} (was in {describe(stated)})"
-                yield "type-row-removed", (_compact(label),), True, message
+                yield ("type-row-removed", (_compact(label),), True, message), cause
         elif needed != (needs := after[types][1]):
             label = after[types][0]
             message = f"{label} needs {describe(needs)}; needed {describe(stated)}"
             breaking = not features.still_met(needed, needs)
-            yield "type-row-needs-changed", (_compact(label),), breaking, message
+            yield ("type-row-needs-changed", (_compact(label),), breaking, message), cause
     for types, (label, needs) in after.items():
         if types not in before:
-            yield "type-row-added", (_compact(label),), False, f"takes {label} in {describe(needs)}"
+            message = f"takes {label} in {describe(needs)}"
+            yield ("type-row-added", (_compact(label),), False, message), causes.get(types, "")
+
+
+def _heading(column: tuple[str, str], pairs: Sequence[tuple[Argument, Argument]]) -> str:
+    """Name a column by the arguments that have its type, or else by its variable."""
+    names = [now.name for was, now in pairs if (element_type(was), element_type(now)) == column]
+    return "/".join(names) or column[1]
 
 
 def _columns(

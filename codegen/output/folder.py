@@ -50,10 +50,9 @@ class Folder:
                     in_the_way.append(Problem(str(path), None, cause))
         if in_the_way:
             raise SpecError(in_the_way)
-        for name in self._others(files):
-            if name in self.listed and self._has_header(name):
-                edits[self.root / name] = None
-        return edits
+        surplus = (name for name in self._others(files) if name in self.listed)
+        # Deletions come first, so that a run which is killed leaves them in the manifest.
+        return dict.fromkeys(self.root / name for name in surplus if self._has_header(name)) | edits
 
     def strays(self, names: Iterable[str], edits: Mapping[Path, bytes | None]) -> list[Path]:
         """Give the files that neither belong in the folder nor are about to be deleted."""

@@ -32,6 +32,8 @@ class Memo:
     """The `fingerprint` of the run."""
     formatter: str = ""
     notices: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    to_review: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)
     """By file, the digest of what was rendered."""
     results: dict[str, str] = field(default_factory=dict)

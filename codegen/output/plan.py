@@ -18,6 +18,9 @@ class Plan:
     strays: list[Path]
     reports: list[str] = field(default_factory=list)
     """For each imported specification, what changed in meaning."""
+    versions: set[str] = field(default_factory=set)
+    """The versions whose facts or modules change."""
+    import_warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._new_files = {path for path in self.edits if not path.exists()}
@@ -26,8 +29,25 @@ class Plan:
         )
 
     @property
-    def notices(self) -> list[str]:
-        return self.memo.notices
+    def passes_check(self) -> bool:
+        return not (self.edits or self.strays or self.memo.to_review)
+
+    def warnings(self, all_notices: bool) -> list[str]:
+        """List the warnings, after the notices about the versions that change."""
+        prefixes = tuple(f"TOSA {label}:" for label in self.versions)
+        notices = [each for each in self.memo.notices if all_notices or each.startswith(prefixes)]
+        return [*notices, *self.memo.warnings, *self.import_warnings]
+
+    def reviews_due(self) -> str:
+        if not self.memo.to_review:
+            return ""
+        return "\n".join(
+            [
+                "Rules to review, as their operators' checks have changed:",
+                *(f"  {line}" for line in self.memo.to_review),
+                "When a rule agrees with the checkout, run again with --reviewed OPERATOR.",
+            ]
+        )
 
     def apply(self) -> None:
         commit(self.edits)

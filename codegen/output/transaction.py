@@ -1,11 +1,11 @@
 """Changes a set of files all together, or not at all."""
 
 import os
-import secrets
+import re
 import shutil
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from tosagen.errors import TosagenError
 
 _TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_TEMPORARY = re.compile(r"\.tosagen-(?:(?P<role>new|old)-(?P<name>.+)|[0-9a-f]{16})\.tmp")
 
 
 def commit(edits: Mapping[Path, bytes | None]) -> None:
@@ -32,7 +33,7 @@ def commit(edits: Mapping[Path, bytes | None]) -> None:
             backups = []
             for path in edits:
                 if os.path.lexists(path):
-                    backups.append(backup := path.replace(_beside(path)))
+                    backups.append(backup := path.replace(_beside(path, "old")))
                     undo.callback(backup.replace, path)
                 if path in staged:
                     staged[path].replace(path)
@@ -47,6 +48,19 @@ def commit(edits: Mapping[Path, bytes | None]) -> None:
         for folder in {path.parent for path, data in edits.items() if data is None}:
             with suppress(OSError):  # It still holds something.
                 folder.rmdir()
+
+
+def clean_up(paths: Iterable[Path]) -> None:
+    """Of `paths`, remove what a killed `commit` left. A file that was moved aside is put back."""
+    for path in list(paths):
+        if match := _TEMPORARY.fullmatch(path.name):
+            try:
+                if match["role"] == "old" and not os.path.lexists(path.with_name(match["name"])):
+                    path.replace(path.with_name(match["name"]))
+                else:
+                    path.unlink()
+            except OSError as error:
+                raise TosagenError(f"cannot clean up {path}: {error.strerror}") from None
 
 
 @contextmanager
@@ -65,7 +79,7 @@ def _stage(path: Path, data: bytes, undo: ExitStack) -> Path:
         if not folder.is_dir():
             folder.mkdir()
             undo.callback(folder.rmdir)
-    temporary = _beside(path)
+    temporary = _beside(path, "new")
     undo.callback(temporary.unlink, missing_ok=True)
     temporary.write_bytes(data)
     if path.is_file():
@@ -73,8 +87,8 @@ def _stage(path: Path, data: bytes, undo: ExitStack) -> Path:
     return temporary
 
 
-def _beside(path: Path) -> Path:
-    return path.with_name(f".tosagen-{secrets.token_hex(8)}.tmp")
+def _beside(path: Path, role: str) -> Path:
+    return path.with_name(f".tosagen-{role}-{path.name}.tmp")
 
 
 @contextmanager

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
+import ml_dtypes
+import numpy as np
+
 from tosagen.codegen.locations import SPECS
-from tosagen.codegen.problems import ProblemLog
+from tosagen.codegen.problems import ProblemLog, quoted
 from tosagen.codegen.reading.json_text import build, parse_json
 from tosagen.codegen.reading.source import read_text
 
@@ -20,6 +23,8 @@ class TypeFacts:
     """What it stands for where no type in the row needs an extension."""
     accessed_as: str | None = None
     """The type in which an element is read, if that is another."""
+    numpy: str | None = None
+    """The type of NumPy or ml_dtypes that holds a constant. An integer's follows from its name."""
 
 
 @dataclass(frozen=True)
@@ -52,5 +57,8 @@ def supplement() -> Supplement:
     path = SPECS / "supplement.json"
     log = ProblemLog(str(path))
     facts = build(Supplement, parse_json(read_text(path, log), log, newest_format=1), log)
+    for name, each in facts.types.items():
+        if each.numpy and not hasattr(ml_dtypes, each.numpy) and each.numpy not in np.sctypeDict:
+            log.add(None, f"{name}: neither NumPy nor ml_dtypes has a type {quoted(each.numpy)}")
     log.raise_any()
     return facts

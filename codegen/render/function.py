@@ -177,6 +177,10 @@ class _Body:
         listed = plan.outputs[0].local if is_one_list else f"[{', '.join(declared)}]"
         rule = f"check.rule(arguments, types, {listed})"
         statements: list[Statement] = [f"shapes = {rule}" if declared else rule]
+        if plan.rule is None:
+            statements.insert(
+                0, "# This operator has no rule: its ERROR_IF conditions go unchecked."
+            )
         for index, output in enumerate(plan.outputs):
             name, local = output.name, Code(output.local)
             if output.is_list:

@@ -9,20 +9,16 @@ from tosagen.codegen.bindings import Binding, load_bindings
 from tosagen.codegen.model import Spec
 from tosagen.codegen.problems import SpecError
 from tosagen.codegen.reading.supplement import supplement
-from tosagen.codegen.render.builder import builder_method
+from tosagen.codegen.render.builder import Method, builder_method
 from tosagen.codegen.render.facts import Facts, load_facts
 from tosagen.codegen.render.fit import misfits, name_clashes, unsupported_forms
-from tosagen.codegen.render.names import IMPORTS, dtype_name, imports_for
+from tosagen.codegen.render.names import IMPORTS, dtype_name, imports_for, python_name
 from tosagen.codegen.render.operator_module import operator_context
 from tosagen.codegen.render.plan import OperatorPlan
 from tosagen.codegen.render.target import Target
 from tosagen.codegen.render.templating import render
 
 _IMPORTS_MARK = "# imports\n"
-_BUILDER_IMPORTS = {
-    module.removeprefix(".") if module.startswith(".") else module: names
-    for module, names in IMPORTS.items()
-}
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,9 @@ class Rendered:
     files: dict[str, str]
     """Source that has not been through black, by relative path."""
     notices: list[str]
+    """What a version or its file format lacks. Each starts with "TOSA <version>:"."""
+    warnings: list[str]
+    """The operators that no rule can check."""
 
 
 def render_package(
@@ -52,16 +51,38 @@ def render_package(
     if problems:
         raise SpecError(problems)
 
-    methods = [builder_method(by_name[name]) for name in sorted(by_name)]
     files = {
         "__init__.py": render("package.py"),
         "versions.py": render("versions.py", versions=list(map(_version_context, targets))),
         "enums.py": render("enums.py", **_enums_context(targets, facts)),
-        "builder.py": _with_imports(render("builder.py", methods=methods), _BUILDER_IMPORTS),
+        **_builder_files(by_name),
     }
     for target in targets:
         files |= _version_files(target, plans[target], bound)
-    return Rendered(files, [notice for target in targets for notice in target.notices])
+    warnings = [
+        f"TOSA {target.label}: {warning}"
+        for target in targets
+        for plan in plans[target]
+        if (warning := plan.rule_warning())
+    ]
+    return Rendered(files, [notice for target in targets for notice in target.notices], warnings)
+
+
+def _builder_files(by_name: Mapping[str, Sequence[OperatorPlan]]) -> dict[str, str]:
+    """Put the builder's methods in a module for each group of operators."""
+    groups: dict[str, list[Method]] = {}
+    for _, plans in sorted(by_name.items()):
+        group = plans[-1].operator.group.lower().replace("-", "_")
+        module = python_name(group if group.isidentifier() else f"group_{group}")
+        groups.setdefault(module, []).append(builder_method(plans))
+    files = {
+        "builder.py": render("builder.py", modules=sorted(groups, key=_import_order)),
+        "methods/__init__.py": render("header"),
+    }
+    for module, methods in groups.items():
+        source = render("methods.py", group=module, methods=methods)
+        files[f"methods/{module}.py"] = _with_imports(source, IMPORTS)
+    return files
 
 
 def _version_files(

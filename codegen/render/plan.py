@@ -8,6 +8,7 @@ from tosagen.codegen.reading.supplement import supplement
 from tosagen.codegen.render.facts import ImpliedArgument, SwitchedType, WireNames, lookup
 from tosagen.codegen.render.names import Namer, dtype_name, python_name
 from tosagen.codegen.render.target import Target
+from tosagen.codegen.rules import load_rules
 
 _CONTAINERS = {
     "tensor_list_t": "tensors",
@@ -101,10 +102,23 @@ class OperatorPlan:
         self.outputs = [a for a in self.arguments if a.category == "output"]
         self.taken = self.inputs + self.attributes
         self.implied = [each for each in target.facts.renames.implied if self._lacks(each)]
+        self.rule = load_rules().get(operator.name)
         self.unwritable = self._why_unwritable()
 
     def argument(self, name: str | None) -> ArgumentPlan | None:
         return next((a for a in self.arguments if a.name == name), None)
+
+    def rule_warning(self) -> str | None:
+        """Say why the operator's rule cannot check it, if it cannot."""
+        if self.rule is None:
+            return f"{self.name} has no rule, so its ERROR_IF conditions are not checked"
+        known = {a.neutral for a in self.arguments} | {each.name for each in self.implied}
+        if lost := ", ".join(name for name in self.rule.reads if name not in known):
+            return (
+                f"{self.name} is refused at use: its rule in {self.rule.file} uses {lost}, "
+                "which the operator no longer has"
+            )
+        return None
 
     def default_of(self, implied: ImpliedArgument) -> int | str | None:
         return self.target.facts.renames.default(self.name, implied.name)
@@ -186,6 +200,8 @@ class OperatorPlan:
             plan.variable = element
         elif element and element not in _CONTAINERS and not plan.switched:
             plan.dtype = dtype_name(element) if element in supplement().types else None
+        if plan.dtype == "SHAPE" and is_tensor and not is_attribute:
+            plan.dtype = "INT32"  # 0.90 calls indices size_t, and a file holds them as INT32.
         if argument.type in _CONTAINERS:
             plan.kind = _CONTAINERS[argument.type]
         elif not is_attribute:

@@ -13,7 +13,8 @@ from tosagen.cli.options import shape_option, spec_option
 def convert(source: str, spec: str, output: str, shapes: dict[str, tuple[int, ...]] | None) -> None:
     """Check each operator of a TOSA file against SPEC, and write the file for that version.
 
-    What the target cannot express is refused by name, and then nothing is written.
+    What the target cannot express is refused by name, and then nothing is written. An operator
+    that the target defines for fewer values is converted with a warning.
 
     \b
     Examples:
@@ -21,6 +22,7 @@ def convert(source: str, spec: str, output: str, shapes: dict[str, tuple[int, ..
       tosagen convert new.tosa --spec TOSA-0.80+BI -o old.tosa
       tosagen convert any_batch.tosa --spec TOSA-1.0+INT -o one.tosa --shape x=1,96,96,3
     """
+    from tosagen.conversion.domains import narrowed_domains
     from tosagen.conversion.graphs import convert_graph
     from tosagen.conversion.sizes import read_static
     from tosagen.core.specification import as_specification
@@ -35,4 +37,6 @@ def convert(source: str, spec: str, output: str, shapes: dict[str, tuple[int, ..
     except TosagenError as error:
         raise TosagenError(f"{source}: {error}") from None
     write_file(output, converted)
+    for warning in narrowed_domains(graph, target):
+        click.echo(f"warning: {source}: {warning}", err=True)
     click.echo(f"{output}: {target}, from TOSA {graph.spec.backend.facts.label}")

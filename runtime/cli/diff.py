@@ -20,13 +20,14 @@ import click
 def diff(old: str, new: str, style: str, fail_on: str | None) -> None:
     """Report what changed in meaning from the specification OLD to NEW.
 
-    Each is a stored version, Arm's tosa.xml, or a JSON file as in specs/. Every change has a
-    stable ID, is breaking or compatible, and names the ATen bindings that it affects.
+    Each is a stored version, a checkout of Arm's specification, its tosa.xml alone, or a JSON file
+    as in specs/. Only the first two have checks to compare. Every change has a stable ID, is
+    breaking or compatible, and names the ATen bindings that it affects.
 
     \b
     Examples:
       tosagen diff 0.80 1.0
-      tosagen diff 1.1 path/to/tosa.xml --format markdown
+      tosagen diff 1.1 path/to/tosa-specification --format markdown
       tosagen diff 1.0 1.1 --format json --fail-on breaking
     """
     from tosagen.codegen.diff import compare

@@ -6,7 +6,7 @@ import click
 
 
 @click.command(short_help="Generate the backend from the TOSA specification.")
-@click.argument("spec_files", metavar="[SPEC_FILE]...", nargs=-1, type=Path)
+@click.argument("spec_files", metavar="[SOURCE]...", nargs=-1, type=Path)
 @click.option(
     "--out",
     metavar="DIR",
@@ -16,15 +16,32 @@ import click
 @click.option(
     "--check",
     is_flag=True,
-    help="Write nothing; exit with 1 if a file is changed, missing or stray.",
+    help="Write nothing; exit with 1 if a file is changed, missing or stray, or a rule is due "
+    "for review.",
 )
-def generate(spec_files: tuple[Path, ...], out: str | None, check: bool) -> None:
+@click.option(
+    "--reviewed",
+    metavar="OPERATORS",
+    multiple=True,
+    help="Record that the rules of these operators (CONV2D,MUL or all) agree with their checks.",
+)
+@click.option(
+    "--notices", is_flag=True, help="Say what each version lacks, even if it is unchanged."
+)
+def generate(
+    spec_files: tuple[Path, ...],
+    out: str | None,
+    check: bool,
+    reviewed: tuple[str, ...],
+    notices: bool,
+) -> None:
     """Generate the backend: by default, from specs/ into generated/.
 
-    SPEC_FILE is Arm's tosa.xml or a JSON file as in specs/. Without --out it is imported into
-    specs/, and the run ends with a report of what changed. A flatbuffer schema is imported too,
-    for the version in its name (tosa-1.0.fbs) or else that of the specification given with it.
-    With --out, only the versions given are generated.
+    SOURCE is a checkout of Arm's specification, whose tosa.xml and pseudocode are read. It can
+    also be tosa.xml alone, or a JSON file as in specs/. Without --out it is imported into specs/,
+    and the run ends with a report of what changed. A flatbuffer schema is imported too, for the
+    version in its name (tosa-1.0.fbs) or else that of the specification given with it. With --out,
+    only the versions given are generated.
 
     Bad input is reported all at once, and leaves every file as it was.
 
@@ -32,25 +49,28 @@ def generate(spec_files: tuple[Path, ...], out: str | None, check: bool) -> None
     Examples:
       tosagen generate
       tosagen generate --check
-      tosagen generate path/to/tosa.xml path/to/tosa.fbs
+      tosagen generate path/to/tosa-specification path/to/tosa.fbs
+      tosagen generate --reviewed CONV2D
       tosagen generate cut-down.xml --out my_backend
     """
-    from tosagen.codegen.generation import plan_generation
-    from tosagen.codegen.output.transaction import exit_on_termination
+    from tosagen.codegen import generation
 
     if out == "":
         raise click.BadParameter("the folder's name is empty", param_hint="--out")
-    with exit_on_termination():
-        plan = plan_generation(spec_files, None if out is None else Path(out))
-        if not check:
-            plan.apply()
-    for notice in plan.notices:
-        click.echo(f"warning: {notice}", err=True)
+    plan = generation.generate(
+        spec_files,
+        None if out is None else Path(out),
+        [name for names in reviewed for name in names.replace(",", " ").split()],
+        write=not check,
+        waiting=lambda: click.echo("Waiting for another run into the same folder.", err=True),
+    )
+    for warning in plan.warnings(all_notices=notices):
+        click.echo(f"warning: {warning}", err=True)
     if check:
-        click.echo(plan.staleness())
-        if plan.edits or plan.strays:
+        click.echo("\n\n".join(filter(None, [plan.staleness(), plan.reviews_due()])))
+        if not plan.passes_check:
             raise SystemExit(1)
         return
     for stray in plan.strays:
         click.echo(f"warning: kept {plan.show(stray)}, which tosagen did not write", err=True)
-    click.echo("\n\n".join([*plan.reports, plan.summary()]))
+    click.echo("\n\n".join(filter(None, [*plan.reports, plan.summary(), plan.reviews_due()])))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import Any
 
+from tosagen.core.definition import OperatorDefinition
+from tosagen.core.dtypes import bits_of
 from tosagen.core.graph import Shape, Tensor
 from tosagen.core.parameters import Constant, Output
 from tosagen.core.rules import RULES, OperatorUse
@@ -46,9 +47,13 @@ class Checker(ValueChecks):
                 f"{self.definition.name}: {name} has shape {list(shape)}, "
                 "and TOSA needs every dimension to be at least 1"
             )
-        size = int(prod(shape)) * _element_bytes(tensor.dtype)
+        size = int(prod(shape)) * (bits_of(tensor.dtype) // 8 or 1)
         if size >> self.level.get("MAX_LOG2_SIZE", size):
-            raise self._over_level(f"{name} takes {size} bytes", size.bit_length(), "MAX_LOG2_SIZE")
+            # Before 1.0, the limit is that of one dimension, and a tensor may take twice as much.
+            bits = size.bit_length() - (self.graph.spec.version < (1, 0))
+            bits = max(bits, int(max(shape, default=0)).bit_length())
+            if bits > self.level["MAX_LOG2_SIZE"]:
+                raise self._over_level(f"{name} takes {size} bytes", bits, "MAX_LOG2_SIZE")
 
     def tensors(
         self, name: str, tensors: Sequence[Tensor], min_rank: int = 0, max_rank: int | None = None
@@ -109,11 +114,18 @@ class Checker(ValueChecks):
         self, arguments: Mapping[str, Any], types: Mapping[str, Any], outputs: Sequence[Output]
     ) -> Sequence[Shape | None]:
         """Apply the `ERROR_IF` conditions, and give each output's shape where it follows."""
-        rule = RULES.get(self.definition.name)
+        op = self.definition.name
+        rule = RULES.get(op)
         shapes = None
         if rule is not None:
+            if lost := _lost_arguments(self.definition, rule.reads):
+                raise UnsupportedError(
+                    f"{op} cannot be checked in TOSA {self.graph.spec.backend.facts.label}: its "
+                    f"rule uses {lost}, which the operator no longer has; give the new name an "
+                    "alias in specs/renames.json, or update the rule"
+                )
             declared = [output if isinstance(output, Tensor) else None for output in outputs]
-            shapes = rule(OperatorUse(self.definition.name, self.graph, arguments, types, declared))
+            shapes = rule.apply(OperatorUse(op, self.graph, arguments, types, declared))
         if shapes is None:
             return [None] * len(outputs)
         if len(shapes) != len(outputs):
@@ -180,7 +192,7 @@ class Checker(ValueChecks):
 
 
 @cache
-def _element_bytes(dtype: str) -> int:
-    """Read the width from the name: FP16, INT48, BS32_FP8UE8M0_FP4E2M1. It is at least 1."""
-    bits = re.search(r"\d+", dtype.rpartition("_")[2])
-    return max(int(bits[0]) // 8, 1) if bits else 1
+def _lost_arguments(definition: OperatorDefinition, reads: frozenset[str]) -> str:
+    """Name the arguments that a rule uses and its operator lacks."""
+    known = {parameter.neutral for parameter in definition.parameters}
+    return ", ".join(sorted(reads.difference(known, definition.implied)))

@@ -1,8 +1,12 @@
 """How TOSA's element types are held in NumPy."""
 
+import json
 import re
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import ml_dtypes
 import numpy as np
@@ -11,27 +15,29 @@ import numpy.typing as npt
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
 
+
+@cache
+def bits_of(dtype: str) -> int:
+    """Read one value's width from the name: FP16, INT48, BS32_FP8UE8M0_FP4E2M1. Else it is 8."""
+    bits = re.search(r"\d+", dtype.rpartition("_")[2])
+    return int(bits[0]) if bits else 8
+
+
+def _element_types() -> Iterator[tuple[str, str]]:
+    """Pair the types in `specs/supplement.json` with NumPy's names for them."""
+    types = json.loads((files("tosagen.specs") / "supplement.json").read_bytes())["types"]
+    for name, facts in types.items():
+        if integer := re.fullmatch(r"(u?)i(\d+)_t", name):
+            width = max(8, 1 << (int(integer[2]) - 1).bit_length())
+            yield f"{integer[1].upper()}INT{integer[2]}", f"{integer[1]}int{width}"
+        elif "numpy" in facts:
+            yield name.removesuffix("_t").upper(), facts["numpy"]
+
+
 NUMPY_TYPES: dict[DType, np.dtype[Any]] = {
-    DType.BOOL: np.dtype(np.bool_),
-    DType.INT4: np.dtype(np.int8),
-    DType.INT8: np.dtype(np.int8),
-    DType.INT16: np.dtype(np.int16),
-    DType.INT32: np.dtype(np.int32),
-    DType.INT48: np.dtype(np.int64),
-    DType.INT64: np.dtype(np.int64),
-    DType.UINT8: np.dtype(np.uint8),
-    DType.UINT16: np.dtype(np.uint16),
-    DType.SHAPE: np.dtype(np.int64),
-    DType.FP16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.FP32: np.dtype(np.float32),
-    DType.FP8E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
-    DType.FP8E5M2: np.dtype(ml_dtypes.float8_e5m2),
-    DType.FP8UE8M0: np.dtype(ml_dtypes.float8_e8m0fnu),
-    DType.FP6E2M3: np.dtype(ml_dtypes.float6_e2m3fn),
-    DType.FP6E3M2: np.dtype(ml_dtypes.float6_e3m2fn),
-    DType.FP4E2M1: np.dtype(ml_dtypes.float4_e2m1fn),
-    DType.MXINT8: np.dtype(np.int8),
+    # A type that only a package from `--out` has goes by its name, which its member equals.
+    cast(DType, DType.__members__.get(name, name)): np.dtype(getattr(ml_dtypes, held, held))
+    for name, held in [*_element_types(), ("UINT8", "uint8"), ("UINT16", "uint16")]
 }
 
 
@@ -56,15 +62,11 @@ NUMPY_TYPES |= {
 }
 
 INTEGER_RANGES: dict[DType, tuple[int, int]] = {
-    DType.INT4: (-7, 7),
-    DType.INT8: (-(2**7), 2**7 - 1),
-    DType.INT16: (-(2**15), 2**15 - 1),
-    DType.INT32: (-(2**31), 2**31 - 1),
-    DType.INT48: (-(2**47), 2**47 - 1),
-    DType.INT64: (-(2**63), 2**63 - 1),
-    DType.UINT8: (0, 2**8 - 1),
-    DType.UINT16: (0, 2**16 - 1),
+    dtype: (0, 2 * half - 1) if dtype.startswith("U") else (-half, half - 1)
+    for dtype in NUMPY_TYPES
+    if dtype.startswith(("INT", "UINT")) and (half := 2 ** (bits_of(dtype) - 1))
 }
+INTEGER_RANGES[DType.INT4] = (-7, 7)
 
 
 def is_float(dtype: str) -> bool:
@@ -74,10 +76,13 @@ def is_float(dtype: str) -> bool:
 def as_array(values: Any, dtype: DType, shape: tuple[int, ...]) -> npt.NDArray[Any]:
     """Hold `values` in `dtype`, without copying where possible. Integers must fit exactly."""
     if dtype not in NUMPY_TYPES:
-        raise UnsupportedError(f"constants of type {dtype} cannot be stored")
+        raise UnsupportedError(
+            f'constants of type {dtype} cannot be stored: specs/supplement.json gives no "numpy"'
+        )
     array = np.asarray(values)
     storage = NUMPY_TYPES[dtype]
-    if dtype in INTEGER_RANGES and array.size and (array.dtype != storage or "INT4" in dtype):
+    may_not_fit = array.dtype != storage or bits_of(dtype) < 8 * storage.itemsize
+    if dtype in INTEGER_RANGES and array.size and may_not_fit:
         low, high = INTEGER_RANGES[dtype]
         for extreme in np.array([array.min(), array.max()]).tolist():  # Python compares exactly.
             if not low <= extreme <= high:

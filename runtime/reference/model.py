@@ -13,7 +13,7 @@ from tosagen.reference.variables import expose_variables
 from tosagen.wire.header import widest_specification
 from tosagen.wire.read import read
 from tosagen.wire.schema import load_schema
-from tosagen.wire.write import write
+from tosagen.wire.write import encode
 
 _OLDEST_RUNNABLE = (1, 0)
 
@@ -23,7 +23,7 @@ def runnable(flatbuffer: bytes) -> bytes:
     graph = read(flatbuffer)
     if not load_schema(graph.spec.wire).legacy:
         return flatbuffer
-    return write(convert_graph(graph, widest_specification(_OLDEST_RUNNABLE)))
+    return encode(convert_graph(graph, widest_specification(_OLDEST_RUNNABLE)))
 
 
 class ReferenceModel:

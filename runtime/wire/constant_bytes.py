@@ -4,21 +4,21 @@ from math import prod
 
 import numpy as np
 
-from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
+from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES, bits_of
 from tosagen.core.graph import NDArray, Shape
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.wire.schema import Schema
 from tosagen.wire.tables import CorruptFileError
 
-_BITS = {"INT4": 4, "FP4E2M1": 4, "FP6E2M3": 6, "FP6E3M2": 6, "INT48": 48}
-_LEGACY_BITS = {**_BITS, "BF16": 32, "SHAPE": 48}
+_BITS = {"SHAPE": 64}
+_LEGACY_BITS = {"BF16": 32, "SHAPE": 48}
 
 
 def _bits(dtype: DType, schema: Schema) -> int:
     if dtype not in NUMPY_TYPES:
         raise UnsupportedError(f"constants of type {dtype} cannot be stored")
-    return (_LEGACY_BITS if schema.legacy else _BITS).get(dtype, 8 * NUMPY_TYPES[dtype].itemsize)
+    return (_LEGACY_BITS if schema.legacy else _BITS).get(dtype, bits_of(dtype))
 
 
 def packed_size(shape: Shape, dtype: DType, schema: Schema) -> int:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.codegen.samples import TINY, tosagen
+from tests.codegen.samples import PSEUDOCODE, TINY, TINY_TEXT, edited, tosagen
 from tests.support.shared import REPOSITORY
 from tosagen.codegen.output import memo
 from tosagen.codegen.reading import read_spec
@@ -17,8 +17,6 @@ import sys
 sys.modules["torch"] = None
 import tosagen
 tosagen.__path__.append(sys.argv.pop(1))
-from tosagen.cli import main
-main()
 """
 
 
@@ -41,6 +39,23 @@ def write(tmp_path):
 
 
 @pytest.fixture
+def upstream(tmp_path_factory):
+    """Make a checkout of the small specification. Each edit is (file, old, new)."""
+
+    def upstream(*edits, files=PSEUDOCODE):
+        root = tmp_path_factory.mktemp("upstream")
+        texts = {"tosa.xml": TINY_TEXT, **files}
+        for name, old, new in edits:
+            texts[name] = edited((old, new), text=texts.get(name, ""))
+        for name, text in texts.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+        return root
+
+    return upstream
+
+
+@pytest.fixture
 def out(tmp_path):
     """A folder that holds the small specification's backend."""
     folder = tmp_path / "mine"
@@ -55,15 +70,18 @@ class Checkout:
     def __init__(self, folder):
         self.root = folder / "checkout"
         self.site = folder / "site"
-        skip = shutil.ignore_patterns("tosa-*.json")
+        skip = shutil.ignore_patterns("tosa-*.json", "checks", "reviews.json")
         for name in ("codegen", "specs", "templates"):
             shutil.copytree(REPOSITORY / name, self.root / name, ignore=skip)
         shutil.copytree(REPOSITORY / "runtime", self.site / "tosagen")
         (self.root / "specs" / "tosa-1.0.json").write_text(spec_json(read_spec(TINY)))
 
     def run(self, *arguments):
+        return self.python("from tosagen.cli import main; main()", *arguments)
+
+    def python(self, script, *arguments):
         return subprocess.run(
-            [sys.executable, "-P", "-c", LAUNCHER, self.root, *arguments],
+            [sys.executable, "-P", "-c", LAUNCHER + script, self.root, *arguments],
             cwd=self.root,
             env={**os.environ, "PYTHONPATH": str(self.site)},
             capture_output=True,

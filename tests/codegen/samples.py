@@ -29,6 +29,36 @@ table Operator {
 root_type Operator;
 """
 
+MUL = "pseudocode/operators/MUL.tosac"
+POOL = "pseudocode/operators/MAX_POOL2D.tosac"
+LIBRARY = "pseudocode/library/helpers.tosac"
+PSEUDOCODE = {
+    "pseudocode/operators/ABS.tosac": "output = magnitude(input1);\n",
+    MUL: """\
+// Invented for these tests, as is all the pseudocode here.
+int most = 63;
+if (exact) {
+    REQUIRE(shift <= most);
+}
+ERROR_IF(rank(shape1) != rank(shape2));
+output = guarded_product(input1, input2) * 1;
+""",
+    POOL: """\
+ERROR_IF(!is_positive(kernel_y));
+ERROR_IF(kernel_x < 1)
+output = largest(input);
+""",
+    LIBRARY: """\
+int least_size() { return 1; }
+bool_t is_positive(int size) { return size >= least_size(); }
+in_t magnitude(in_t x) { return x < 0 ? -x : x; }
+out_t guarded_product<out_t>(in_t a, in_t b) {
+    REQUIRE(fits<out_t>(a * b));
+    return a * b + 0;
+}
+""",
+}
+
 
 def edited(*replacements, text=TINY_TEXT):
     """Replace the first occurrence of each (old, new) pair."""

@@ -162,9 +162,16 @@ def test_a_file_is_no_output_folder(inside, write):
 
 
 def test_a_binding_whose_operator_is_absent_is_skipped_with_a_notice(out):
-    again = tosagen("generate", TINY, "--out", out)
+    again = tosagen("generate", TINY, "--out", out, "--notices")
     assert again.exit_code == 0
     assert "aten.where.self" in again.stderr
+
+
+def test_notices_appear_only_for_a_version_that_changes(out, write):
+    assert tosagen("generate", TINY, "--out", out).stderr == ""
+    later = write(edited(('minor="0"', 'minor="1"')))
+    said = tosagen("generate", TINY, later, "--out", out).stderr
+    assert "TOSA 1.1: there is no SELECT" in said and "TOSA 1.0" not in said
 
 
 def test_a_cut_down_package_replaces_its_version(out):

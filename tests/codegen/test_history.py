@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tarfile
+from difflib import unified_diff
 from functools import cache
 
 import pytest
@@ -13,7 +14,9 @@ from tests.codegen.samples import operator_text, tosagen
 from tests.support.shared import arm_file
 from tosagen.codegen.diff import compare
 from tosagen.codegen.diff.formats import FORMATS
+from tosagen.codegen.output.formatting import format_sources
 from tosagen.codegen.reading import read_spec
+from tosagen.codegen.render import render_package
 from tosagen.codegen.store import spec_json
 
 WHOLE = bool(os.environ.get("TOSAGEN_WHOLE_HISTORY"))
@@ -64,6 +67,30 @@ def test_a_revision_generates_a_backend_that_imports(number, revision, tmp_path)
     spec = read_spec(revision(number))
     expected = {f"mine.{spec.version.package}.{each.name.lower()}" for each in spec.operators}
     assert expected <= set(run_python(IMPORT_EVERY_MODULE, tmp_path).split())
+
+
+def with_the_one_before(revision, commit):
+    (number,) = (n for n in range(NEWEST - 20, NEWEST + 1) if commit in revision(n).name)
+    return revision(number - 1), revision(number)
+
+
+def test_one_cause_behind_many_rows_is_told_once(revision):
+    report = tosagen("diff", *with_the_one_before(revision, "8ab3a1b")).stdout
+    assert len(report) < 12_000
+    assert report.count("the type of A_zp and B_zp was i8_t") == 1
+
+
+def test_hundreds_of_new_rows_make_a_diff_that_can_be_read(revision):
+    sources = [
+        render_package([read_spec(each)]).files for each in with_the_one_before(revision, "cb9bd6b")
+    ]
+    old, new = (format_sources({"m": each["v1_1/conv2d.py"]})["m"].splitlines() for each in sources)
+    assert 300 < len(list(unified_diff(old, new))) < 450
+
+
+def test_an_earlier_revision_of_the_draft_is_flagged(revision):
+    assert "is older" in tosagen("diff", "1.1", revision(NEWEST - 1)).stdout
+    assert "older" not in tosagen("diff", revision(NEWEST - 1), revision(NEWEST)).stdout
 
 
 def test_a_future_operator_warns_at_generation_and_refuses_at_use(revision, write, tmp_path):

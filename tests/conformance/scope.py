@@ -11,6 +11,7 @@ from tosagen.wire.header import widest_specification
 _CONVOLUTION = r"(transpose_)?conv[23]d_(?!block)"
 _LATER_FEATURES = {
     "1.0": {
+        "A shape as the graph's output": r"const_shape_",
         "GATHER and SCATTER of booleans": r"(gather|scatter)_.*_b_idx",
     },
     "1.1": {

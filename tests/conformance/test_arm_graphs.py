@@ -73,7 +73,8 @@ def refusal(graph):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_every_operator_has_valid_graphs(corpus, version):
     covered = {graph.operator for graph in valid(corpus(version))}
-    assert covered == set(operators(version)) - WITHOUT_GRAPHS
+    only_invalid = {"CONST_SHAPE"} if version == "1.0" else set()  # They give out a shape.
+    assert covered == set(operators(version)) - WITHOUT_GRAPHS - only_invalid
 
 
 @pytest.mark.parametrize(("version", "target"), [("1.0", "1.0"), ("1.0", "1.1"), ("1.1", "1.1")])

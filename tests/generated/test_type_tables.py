@@ -35,8 +35,8 @@ def test_each_row_takes_one_line_under_a_header_and_the_profiles_come_first(text
             assert extended == sorted(extended), name
 
 
-def test_no_operator_module_passes_600_lines():
-    modules = Path(generated.__file__).parent.glob("v*/*.py")
+def test_no_module_passes_600_lines():
+    modules = Path(generated.__file__).parent.rglob("*.py")
     lengths = {str(path): len(path.read_text().splitlines()) for path in modules}
     assert len(lengths) > 200
     assert {path: length for path, length in lengths.items() if length > 600} == {}

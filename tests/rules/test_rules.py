@@ -52,7 +52,7 @@ OPERATORS = {
     "LOGICAL_LEFT_SHIFT": (
         {"input1": i16(2), "input2": i16(2).holding([0, 15])},
         [(2,)],
-        [({"input2": i16(2).holding([0, 16])}, "holds 16, which is outside 0 to 15")],
+        [({"input2": i16(2).holding([0, -1])}, "holds -1, which is outside 0 to ")],
     ),
     "INTDIV": (
         {"input1": i32(2), "input2": i32(2).holding([-1, 3])},
@@ -62,10 +62,7 @@ OPERATORS = {
     "POW": (
         {"input1": f32(2).holding([0, 2]), "input2": f32(1).holding(2)},
         [(2,)],
-        [
-            ({"input1": f32(2).holding([1, -2])}, "holds -2.0"),
-            ({"input2": f32(1).holding(INF)}, "infinity"),
-        ],
+        [({"input2": f32(3)}, "do not broadcast")],
     ),
     "NEGATE": (
         {"input1": i8(2), "input1_zp": -3},

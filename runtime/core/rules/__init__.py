@@ -1,4 +1,7 @@
-"""Output shapes and `ERROR_IF` conditions: what the XML lacks, written once for all versions."""
+"""Output shapes and `ERROR_IF` conditions: what the XML lacks, written by hand.
+
+`specs/reviews.json` records the conditions that each rule was reviewed against.
+"""
 
 from tosagen.core.rules import (  # noqa: F401 (importing a family registers its rules)
     block_scaled,

@@ -58,34 +58,37 @@ def _listed_output(call: OperatorUse, shape: Shape | None) -> list[Shape] | None
     return [shape, _scale_shape(call, "output", shape)] if len(call.outputs) == 2 else [shape]
 
 
-@rule("CAST_FROM_BLOCK_SCALED")
+@rule("CAST_FROM_BLOCK_SCALED", reads="input_data input_scale block_size")
 def cast_from(call: OperatorUse) -> list[Shape]:
     return [_pair(call, "input")]
 
 
-@rule("CAST_TO_BLOCK_SCALED")
+@rule("CAST_TO_BLOCK_SCALED", reads="input_data block_size")
 def cast_to(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input_data"].shape
     return [shape, _scale_shape(call, "input_data", shape)]
 
 
-@rule("CONV2D_BLOCK_SCALED")
+@rule(
+    "CONV2D_BLOCK_SCALED",
+    reads="input_data input_scale weight_data weight_scale bias pad stride dilation block_size",
+)
 def convolution(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _pair(call, "input"), _pair(call, "weight")
     return convolve(call, shape, weight[1:3], weight[0])
 
 
-@rule("MATMUL_T_BLOCK_SCALED")
+@rule("MATMUL_T_BLOCK_SCALED", reads="A_data A_scale B_data B_scale block_size")
 def matmul(call: OperatorUse) -> None:
     check_batches(call, _pair(call, "A")[0], _pair(call, "B")[0])
 
 
-@rule("RESHAPE_BLOCK_SCALED")
+@rule("RESHAPE_BLOCK_SCALED", reads="input new_value_shape block_size")
 def reshape(call: OperatorUse) -> list[Shape] | None:
     return _listed_output(call, reshaped(call, _listed(call, "input"), "new_value_shape"))
 
 
-@rule("ROW_GATHER_BLOCK_SCALED")
+@rule("ROW_GATHER_BLOCK_SCALED", reads="values indices row_count block_size")
 def row_gather(call: OperatorUse) -> list[Shape] | None:
     shape, row_count = _listed(call, "values"), at_least(call, "row_count", 1, 1)
     if len(shape) != 3:

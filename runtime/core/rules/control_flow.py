@@ -34,7 +34,7 @@ def _outputs(call: OperatorUse) -> list[Tensor]:
     return [tensor for tensor in call.outputs if tensor is not None]
 
 
-@rule("COND_IF")
+@rule("COND_IF", reads="condition input_list then_graph else_graph")
 def conditional(call: OperatorUse) -> list[Shape]:
     outputs = _outputs(call)
     _check_condition(call, "condition", [call.arguments["condition"]])
@@ -43,7 +43,7 @@ def conditional(call: OperatorUse) -> list[Shape]:
     return [tensor.shape for tensor in outputs]
 
 
-@rule("WHILE_LOOP")
+@rule("WHILE_LOOP", reads="input_list cond_graph body_graph")
 def loop(call: OperatorUse) -> list[Shape]:
     outputs = _outputs(call)
     _check_match(call, "output_list", outputs, "input_list", call.arguments["input_list"])

@@ -7,19 +7,23 @@ from tosagen.core.rules.operands import block_length, check_blocks, integers, sh
 _UNSIGNED_MIDPOINT = 32768
 
 
-@rule("CAST")
+@rule("CAST", reads="input input_unsigned")
 def cast(call: OperatorUse) -> list[Shape]:
     shape, source = shape_of(call, "input"), call.arguments["input"].dtype
-    check_blocks(call, "the output", shape, block_length(call.types["out_t"]))
+    check_blocks(call, "the output", shape, block_length(call.output_type))
     if call.arguments.get("input_unsigned") and not source.startswith("INT"):
         raise call.error(f"input_unsigned is for integers, and the input is {source}")
     return [shape]
 
 
-@rule("RESCALE")
+@rule(
+    "RESCALE",
+    reads="input multiplier shift input_zp output_zp scale32 rounding_mode per_channel "
+    "input_unsigned output_unsigned",
+)
 def rescale(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
-    source, result = call.types["in_t"], call.types["out_t"]
+    source, result = call.arguments["input"].dtype, call.output_type
     _check_signs(call, source, result)
     _check_zero_point(call, "input", source)
     _check_zero_point(call, "output", result)
@@ -39,6 +43,11 @@ def rescale(call: OperatorUse) -> list[Shape]:
 
 def _check_signs(call: OperatorUse, source: str, result: str) -> None:
     unsigned = [name for name in ("input_unsigned", "output_unsigned") if call.arguments.get(name)]
+    if call.is_before(1, 0):
+        sixteen = {("INT16", "INT32"): "input_unsigned", ("INT32", "INT16"): "output_unsigned"}
+        if (flag := sixteen.get((source, result))) in unsigned:
+            raise call.error(f"{flag} is not for {source} to {result}")
+        return
     if len(unsigned) == 2:
         raise call.error("the input and the output cannot both be unsigned")
     if unsigned and not (source.endswith(("T8", "T16")) and result.endswith(("T8", "T16"))):

@@ -31,19 +31,19 @@ def _check_bias(call: OperatorUse, channels: int) -> None:
         raise call.error(f"bias has {length} values, and needs 1 or {channels}")
 
 
-@rule("CONV2D", "CONV3D")
+@rule("CONV2D", "CONV3D", reads="input weight bias input_zp weight_zp pad stride dilation")
 def convolution(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _operands(call)
     return convolve(call, shape, weight[1:-1], weight[0])
 
 
-@rule("DEPTHWISE_CONV2D")
+@rule("DEPTHWISE_CONV2D", reads="input weight bias input_zp weight_zp pad stride dilation")
 def depthwise(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _operands(call)
     return convolve(call, shape, weight[:2], weight[2] * weight[3])
 
 
-@rule("TRANSPOSE_CONV2D")
+@rule("TRANSPOSE_CONV2D", reads="input weight bias input_zp weight_zp out_pad stride")
 def transposed(call: OperatorUse) -> list[Shape] | None:
     shape, weight = _operands(call)
     _check_bias(call, weight[0])
@@ -60,7 +60,7 @@ def transposed(call: OperatorUse) -> list[Shape] | None:
     return [(shape[0], height, width, weight[0])]
 
 
-@rule("FULLY_CONNECTED")
+@rule("FULLY_CONNECTED", reads="input weight bias input_zp weight_zp")
 def fully_connected(call: OperatorUse) -> list[Shape]:
     shape, weight = _operands(call)
     # The specification lets the bias broadcast here, but Arm's reference model does not.

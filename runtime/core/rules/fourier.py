@@ -3,7 +3,7 @@
 from tosagen.core.rules.base import OperatorUse, rule
 
 
-@rule("FFT2D", "RFFT2D")
+@rule("FFT2D", "RFFT2D", reads="input_real")
 def transform(call: OperatorUse) -> None:
     _, height, width = call.arguments["input_real"].shape
     if height.bit_count() != 1 or width.bit_count() != 1:

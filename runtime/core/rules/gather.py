@@ -16,18 +16,18 @@ def gathered(call: OperatorUse, values: Shape, row_count: int) -> Shape:
     return (batch, width * row_count, values[2])
 
 
-@rule("GATHER")
+@rule("GATHER", reads="values indices")
 def gather(call: OperatorUse) -> list[Shape]:
     return [gathered(call, call.arguments["values"].shape, 1)]
 
 
-@rule("ROW_GATHER")
+@rule("ROW_GATHER", reads="values indices row_count")
 def row_gather(call: OperatorUse) -> list[Shape] | None:
     shape, row_count = shape_of(call, "values"), at_least(call, "row_count", 1, 1)
     return None if row_count is None else [gathered(call, shape, row_count[0])]
 
 
-@rule("SCATTER")
+@rule("SCATTER", reads="values_in indices")
 def scatter(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["values_in"].shape
     count = gathered(call, shape, 1)[1]

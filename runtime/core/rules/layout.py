@@ -29,7 +29,7 @@ def reshaped(call: OperatorUse, shape: Shape, name: str) -> Shape | None:
     return result
 
 
-@rule("RESHAPE")
+@rule("RESHAPE", reads="input1 shape")
 def reshape(call: OperatorUse) -> list[Shape] | None:
     result = reshaped(call, shape_of(call, "input1"), "shape")
     if result is None:
@@ -38,13 +38,16 @@ def reshape(call: OperatorUse) -> list[Shape] | None:
     return [result]
 
 
-@rule("CONCAT")
+@rule("CONCAT", reads="input1 axis")
 def concatenate(call: OperatorUse) -> list[Shape]:
     tensors = call.arguments["input1"]
     if not tensors:
         raise call.error("it needs at least one input")
     first = tensors[0].shape
-    axis, block = axis_of(call, first), block_length(tensors[0].dtype)
+    if tensors[0].dtype == "SHAPE" and len(first) > 1:
+        raise call.error(f"SHAPE values have rank 0 or 1, and an input has shape {list(first)}")
+    # Where a version allows rank 0, each input counts as one value.
+    axis, block = axis_of(call, first or (1,)), block_length(tensors[0].dtype)
     before, after = first[:axis], first[axis + 1 :]
     total = 0
     for tensor in tensors:
@@ -54,11 +57,11 @@ def concatenate(call: OperatorUse) -> list[Shape]:
                 f"the shapes {list(first)} and {list(shape)} may differ only on axis {axis}"
             )
         check_blocks(call, "an input", shape, block)
-        total += shape[axis]
+        total += shape[axis] if shape else 1
     return [(*before, total, *after)]
 
 
-@rule("PAD")
+@rule("PAD", reads="input1 padding")
 def pad(call: OperatorUse) -> list[Shape] | None:
     shape = call.arguments["input1"].shape
     padding = at_least(call, "padding", 2 * len(shape), 0)
@@ -67,14 +70,14 @@ def pad(call: OperatorUse) -> list[Shape] | None:
     return [tuple([size + padding[2 * i] + padding[2 * i + 1] for i, size in enumerate(shape)])]
 
 
-@rule("REVERSE")
+@rule("REVERSE", reads="input1 axis")
 def reverse(call: OperatorUse) -> list[Shape]:
     shape = shape_of(call, "input1")
     axis_of(call, shape)
     return [shape]
 
 
-@rule("SLICE")
+@rule("SLICE", reads="input1 start size")
 def slice_tensor(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input1")
     start, size = at_least(call, "start", len(shape), 0), at_least(call, "size", len(shape), 1)
@@ -93,7 +96,7 @@ def slice_tensor(call: OperatorUse) -> list[Shape] | None:
     return [size]
 
 
-@rule("TILE")
+@rule("TILE", reads="input1 multiples")
 def tile(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input1")
     multiples = at_least(call, "multiples", len(shape), 1)
@@ -102,7 +105,7 @@ def tile(call: OperatorUse) -> list[Shape] | None:
     return [tuple(map(mul, shape, multiples))]
 
 
-@rule("TRANSPOSE")
+@rule("TRANSPOSE", reads="input1 perms")
 def transpose(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input1")
     perms = integers(call, "perms", len(shape))

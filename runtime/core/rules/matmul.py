@@ -9,7 +9,7 @@ def check_batches(call: OperatorUse, first: int, second: int) -> None:
         raise call.error(f"B has a batch of {second}, and needs 1 or {first}")
 
 
-@rule("MATMUL", "MATMUL_T")
+@rule("MATMUL", "MATMUL_T", reads="A B A_zp B_zp")
 def matmul(call: OperatorUse) -> None:
     check_zero_point(call, "A_zp", call.arguments["A"].dtype)
     check_zero_point(call, "B_zp", call.arguments["B"].dtype)

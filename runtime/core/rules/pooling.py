@@ -6,7 +6,7 @@ from tosagen.core.rules.operands import at_least, check_zero_point
 from tosagen.core.rules.windows import slide
 
 
-@rule("MAX_POOL2D", "MAX_POOL2D_ADAPTIVE")
+@rule("MAX_POOL2D", "MAX_POOL2D_ADAPTIVE", reads="input kernel stride pad")
 def pool(call: OperatorUse) -> list[Shape] | None:
     shape = call.arguments["input"].shape
     kernel, stride = at_least(call, "kernel", 2, 1), at_least(call, "stride", 2, 1)
@@ -18,7 +18,7 @@ def pool(call: OperatorUse) -> list[Shape] | None:
     return [(shape[0], *slide(call, shape[1:3], kernel, pad, stride), shape[3])]
 
 
-@rule("AVG_POOL2D", "AVG_POOL2D_ADAPTIVE")
+@rule("AVG_POOL2D", "AVG_POOL2D_ADAPTIVE", reads="input kernel stride pad input_zp output_zp")
 def average_pool(call: OperatorUse) -> list[Shape] | None:
     dtype = call.arguments["input"].dtype
     check_zero_point(call, "input_zp", dtype)

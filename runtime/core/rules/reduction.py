@@ -5,14 +5,15 @@ from tosagen.core.rules.base import OperatorUse, rule
 from tosagen.core.rules.operands import axis_of
 
 
-@rule("REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PRODUCT", "REDUCE_SUM")
+@rule("REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", reads="input axis")
+@rule("REDUCE_PRODUCT", "REDUCE_SUM", reads="input axis")
 def reduce(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
     axis = axis_of(call, shape)
     return [(*shape[:axis], 1, *shape[axis + 1 :])]
 
 
-@rule("ARGMAX")
+@rule("ARGMAX", reads="input axis")
 def argmax(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
     axis = axis_of(call, shape)

@@ -17,7 +17,7 @@ _BILINEAR_TYPES = {"INT8": "INT32", "INT16": "INT48"}
 """Integer interpolation leaves its result scaled up, in a wider type."""
 
 
-@rule("RESIZE")
+@rule("RESIZE", reads="input scale offset border mode")
 def resize(call: OperatorUse) -> list[Shape] | None:
     shape = shape_of(call, "input")
     _check_mode(call)
@@ -38,7 +38,7 @@ def resize(call: OperatorUse) -> list[Shape] | None:
 
 
 def _check_mode(call: OperatorUse) -> None:
-    mode, source, result = call.arguments["mode"], call.types["in_t"], call.types["out_t"]
+    mode, source, result = call.arguments["mode"], call.arguments["input"].dtype, call.output_type
     expected = source
     if mode == "BILINEAR":
         if block_length(source):

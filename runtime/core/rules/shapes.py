@@ -7,7 +7,7 @@ import numpy as np
 
 from tosagen.core.graph import Shape, Tensor
 from tosagen.core.rules.base import OperatorUse, rule
-from tosagen.core.rules.operands import at_least, axis_of, integers, shape_of
+from tosagen.core.rules.operands import at_least, axis_of, declared_shape, integers, shape_of
 from tosagen.core.rules.shape_values import BINARY
 
 _DIVISIONS = ("DIV_CEIL_SHAPE", "DIV_FLOOR_SHAPE", "MOD_SHAPE")
@@ -17,7 +17,8 @@ def _length(operand: Any) -> int:
     return prod(operand.shape) if isinstance(operand, Tensor) else int(np.size(operand))
 
 
-@rule(*BINARY)
+@rule("ADD_SHAPE", "SUB_SHAPE", "MUL_SHAPE", "MAX_SHAPE", "MIN_SHAPE", reads="input1 input2")
+@rule("DIV_CEIL_SHAPE", "DIV_FLOOR_SHAPE", "MOD_SHAPE", reads="input1 input2")
 def arithmetic(call: OperatorUse) -> list[Shape]:
     length = _length(call.arguments["input1"])
     first, second = integers(call, "input1"), integers(call, "input2", length)
@@ -31,7 +32,7 @@ def arithmetic(call: OperatorUse) -> list[Shape]:
     return [(length,)]
 
 
-@rule("EXP2_SHAPE")
+@rule("EXP2_SHAPE", reads="input")
 def power_of_two(call: OperatorUse) -> list[Shape]:
     exponents = at_least(call, "input", None, 0)
     limit = call.graph.spec.level["MAX_LOG2_SIZE"]
@@ -40,13 +41,13 @@ def power_of_two(call: OperatorUse) -> list[Shape]:
     return [(_length(call.arguments["input"]),)]
 
 
-@rule("LOG2_CEIL_SHAPE", "LOG2_FLOOR_SHAPE")
+@rule("LOG2_CEIL_SHAPE", "LOG2_FLOOR_SHAPE", reads="input")
 def logarithm(call: OperatorUse) -> list[Shape]:
     at_least(call, "input", None, 1)
     return [(_length(call.arguments["input"]),)]
 
 
-@rule("ASSERT_EQUAL_SHAPE")
+@rule("ASSERT_EQUAL_SHAPE", reads="input1 input2 allow_broadcast")
 def assert_equal(call: OperatorUse) -> list[Shape]:
     first = integers(call, "input1")
     second = integers(call, "input2", _length(call.arguments["input1"]))
@@ -58,7 +59,7 @@ def assert_equal(call: OperatorUse) -> list[Shape]:
     return []
 
 
-@rule("CONCAT_SHAPE")
+@rule("CONCAT_SHAPE", reads="input")
 def concatenate(call: OperatorUse) -> list[Shape]:
     lengths = [_length(operand) for operand in call.arguments["input"]]
     if not lengths or 0 in lengths:
@@ -66,7 +67,7 @@ def concatenate(call: OperatorUse) -> list[Shape]:
     return [(sum(lengths),)]
 
 
-@rule("SLICE_SHAPE")
+@rule("SLICE_SHAPE", reads="input start size")
 def slice_shape(call: OperatorUse) -> list[Shape] | None:
     start, size = at_least(call, "start", 1, 0), at_least(call, "size", 1, 1)
     length = _length(call.arguments["input"])
@@ -78,7 +79,8 @@ def slice_shape(call: OperatorUse) -> list[Shape] | None:
     return [size]
 
 
-@rule("DIM")
+@rule("DIM", reads="input1 axis")
 def dimension(call: OperatorUse) -> list[Shape]:
     axis_of(call, shape_of(call, "input1"))
-    return [(1,)]
+    # 0.80 gives rank 0, and its files also declare that one value as a list.
+    return [()] if call.is_before(0, 90) and declared_shape(call) != (1,) else [(1,)]

@@ -19,7 +19,7 @@ def _declared(call: OperatorUse, tensor: Tensor | None) -> Tensor:
     return variable
 
 
-@rule("VARIABLE")
+@rule("VARIABLE", reads="name var_shape initial_value")
 def declare(call: OperatorUse) -> list[Shape]:
     name, initial = call.arguments["name"], call.arguments.get("initial_value")
     if name in call.graph.variables:
@@ -30,12 +30,26 @@ def declare(call: OperatorUse) -> list[Shape]:
     return []
 
 
-@rule("VARIABLE_WRITE")
+@rule("VARIABLE_WRITE", reads="name input1")
 def write(call: OperatorUse) -> list[Shape]:
     _declared(call, call.arguments["input1"])
     return []
 
 
-@rule("VARIABLE_READ")
+@rule("VARIABLE_READ", reads="name")
 def read(call: OperatorUse) -> list[Shape]:
-    return [_declared(call, call.outputs[0]).shape]
+    variable = _declared(call, call.outputs[0])
+    # A subgraph may run only after a write that comes later in the file.
+    if variable.data is None and not call.graph.depth and not _is_written(call):
+        raise call.error(
+            f"the variable {variable.name!r} has no initial value, and is not yet written"
+        )
+    return [variable.shape]
+
+
+def _is_written(call: OperatorUse) -> bool:
+    return any(
+        operator.op == "VARIABLE_WRITE" and operator.arguments["name"] == call.arguments["name"]
+        for graph in call.graph.walk()
+        for operator in graph.operators
+    )

@@ -1,0 +1,1 @@
+"""Reads the pseudocode in a checkout of the specification. None of its text is ever stored."""

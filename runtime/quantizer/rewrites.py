@@ -27,8 +27,8 @@ from tosagen.quantizer.editing import (
 )
 from tosagen.quantizer.settings import Settings
 
-_INDEX_TYPES = (torch.int32, torch.int64)
-_INTEGER_TYPES = (*_INDEX_TYPES, torch.bool, torch.uint8, torch.int8, torch.int16)
+_INDEX_TYPES = {torch.int32, torch.int64}
+_INTEGER_TYPES = {*_INDEX_TYPES, torch.bool, torch.uint8, torch.int8, torch.int16}
 _ROUNDS = 8
 """Decompositions nest no deeper than this, unless they go in circles."""
 

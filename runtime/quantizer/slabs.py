@@ -31,7 +31,7 @@ def run_view(node: Node, operand: torch.Tensor) -> torch.Tensor:
     """The node's result, with a tensor on the meta device in the place of what it views."""
     if node.target is operator.getitem:
         piece: torch.Tensor = operator.getitem(
-            run_view(node.all_input_nodes[0], operand), node.args[1]  # type: ignore[call-overload]
+            run_view(node.all_input_nodes[0], operand), node.args[1]
         )
         return piece
     first = node.all_input_nodes[0]

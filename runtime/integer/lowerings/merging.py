@@ -8,10 +8,10 @@ from typing import Any, TypeGuard
 import torch
 
 from tosagen.aten import categories as ops
-from tosagen.aten.operands import Argument, TensorLike, map_tensors, tensors_in
+from tosagen.aten.operands import Argument, TensorLike, map_tensors
 from tosagen.integer.fixed_point.constants import extremes, materialize, quantize, reals_of
 from tosagen.integer.fixed_point.fixed import Fixed, Real, RealTensor, power_above
-from tosagen.integer.lowerings.base import integer_lowering
+from tosagen.integer.lowerings.base import integer_lowering, leaves
 from tosagen.integer.lowerings.masks import limit_masks
 from tosagen.integer.lowerings.movement import move
 from tosagen.lowerings.call import DECLINED, Call, Outcome
@@ -53,7 +53,7 @@ def merge(call: Call, *arguments: Any) -> Outcome:
         torch.tensor(x or 0, dtype=torch.float64) if at in numbers else x
         for at, x in enumerate(arguments)
     ]
-    given: list[Real] = [x for x in tensors_in(args[at] for at in places) if x.numel()]
+    given: list[Real] = [x for x in leaves([args[at] for at in places]) if x.numel()]
     data = limit_masks(m, given, call.softmax_ahead, added=False) if call.softmax_ahead else given
     coding = call.destination or _common_coding(call, data)
 

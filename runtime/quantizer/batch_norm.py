@@ -27,21 +27,15 @@ aten = torch.ops.aten
 
 def remove_batch_norms(model: GraphModule) -> None:
     varying = varying_nodes(model.graph)
-
-    def reads_stored(node: Node) -> bool:
-        return all(n.op == "get_attr" and n not in varying for n in node.all_input_nodes[1:])
-
     for norm in list(model.graph.nodes):
         if "batch_norm" in name(norm) and arguments(norm).get("training"):
             if arguments(norm).get("running_mean") is not None:
                 raise TosagenError(
                     f"the batch norm {norm.name} is in training mode; call eval() before exporting"
                 )
-        elif name(norm) in BATCH_NORMS and reads_stored(norm):
+        elif name(norm) in BATCH_NORMS and reads_stored(norm, varying):
             layer, (gain, offset) = norm.all_input_nodes[0], _gain_and_offset(norm)
-            dense = name(layer) == "linear" and value(layer).ndim == 2
-            batched = name(layer) in CONVOLUTIONS and value(layer).ndim == value(layer.args[1]).ndim
-            if (dense or batched) and len(layer.users) == 1 and reads_stored(layer):
+            if can_fold(layer, varying):
                 result = _fold(layer, gain, offset)
                 layer.meta[FOLDED] = norm.meta.get("nn_module_stack", {})
             else:
@@ -49,6 +43,18 @@ def remove_batch_norms(model: GraphModule) -> None:
             Rewriter(norm).finish(result if name(norm) == "batch_norm" else [result])
     model.graph.eliminate_dead_code()
     model.recompile()
+
+
+def reads_stored(node: Node, varying: set[Node]) -> bool:
+    """Whether all of a node's operands but the first are stored tensors."""
+    return all(n.op == "get_attr" and n not in varying for n in node.all_input_nodes[1:])
+
+
+def can_fold(layer: Node, varying: set[Node]) -> bool:
+    """Whether a node is a layer that can take in the batch norm which reads it."""
+    dense = name(layer) == "linear" and value(layer).ndim == 2
+    batched = name(layer) in CONVOLUTIONS and value(layer).ndim == value(layer.args[1]).ndim
+    return (dense or batched) and len(layer.users) == 1 and reads_stored(layer, varying)
 
 
 def fold_channel_scales(model: GraphModule, settings: Settings) -> None:

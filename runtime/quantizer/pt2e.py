@@ -14,8 +14,8 @@ try:
             MinMaxObserver,
             MovingAverageMinMaxObserver,
             PerChannelMinMaxObserver,
+            PlaceholderObserver,
         )
-        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
         from torchao.quantization.pt2e.quantizer import (
             QuantizationAnnotation,
             QuantizationSpec,
@@ -33,10 +33,9 @@ __all__ = [
     "MinMaxObserver",
     "MovingAverageMinMaxObserver",
     "PerChannelMinMaxObserver",
+    "PlaceholderObserver",
     "QuantizationAnnotation",
     "QuantizationSpec",
     "Quantizer",
     "SharedQuantizationSpec",
-    "convert_pt2e",
-    "prepare_pt2e",
 ]

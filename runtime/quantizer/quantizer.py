@@ -22,6 +22,7 @@ from tosagen.quantizer.observers import activation_spec, weight_spec
 from tosagen.quantizer.placement import Site
 from tosagen.quantizer.rewrites import rewrite
 from tosagen.quantizer.settings import ModuleSettings, Setting, Settings
+from tosagen.quantizer.training_norms import add_batch_statistics, fold_batch_norms
 
 
 class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
@@ -52,6 +53,8 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         _refuse_hidden_writes(model)
         self._settings.check_all_apply(model.graph)
+        if self._qat:
+            fold_batch_norms(model)
         rewrite(model, self._settings, self._spec)
         return model
 
@@ -65,12 +68,13 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
                 return pt2e.SharedQuantizationSpec(owners[site.group])
             return activation_spec(site.dtype, site.hint, self._qat)
 
+        # What was placed after a folded batch norm comes after its statistics.
+        moved = add_batch_statistics(model)
+        outputs = {moved.get(node, node): site for node, site in annotation.outputs.items()}
+        edges = {(moved.get(n, n), user): site for (n, user), site in annotation.edges.items()}
         for node in model.graph.nodes:
             sources = node.all_input_nodes
-            sites = {source: annotation.edges.get((source, node)) for source in sources}
-            if self._qat and name(node) in ops.CONVOLUTIONS and placement.is_quantized(node):
-                # torchao fuses batch norms only with convolutions whose input is annotated.
-                sites[node.args[0]] = placement.site_of(node.args[0], node)
+            sites = {source: edges.get((source, node)) for source in sources}
             inputs = {
                 source: spec_at((source, node), site) for source, site in sites.items() if site
             }
@@ -78,7 +82,7 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
                 if weights := annotation.weights.get((source, node)):
                     limits = {"quant_min": -weights.largest, "quant_max": weights.largest}
                     inputs[source] = replace(weight_spec(weights.axis, self._qat), **limits)
-            output = spec_at(node, annotation.outputs[node]) if node in annotation.outputs else None
+            output = spec_at(node, outputs[node]) if node in outputs else None
             if inputs or output or placement.is_quantized(node):
                 node.meta[pt2e.Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(
                     inputs, output, _annotated=True

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -15,7 +16,9 @@ from torch.utils._pytree import (
     tree_structure,
     tree_unflatten,
 )
+from torch.utils.data import DataLoader
 
+from tosagen.aten.operands import is_dynamic
 from tosagen.aten.stored import user_inputs
 from tosagen.errors import TosagenError
 from tosagen.quantizer.running import Sample
@@ -26,20 +29,42 @@ def read_samples(exported: ExportedProgram, calibration: Iterable[object]) -> li
     whole = isinstance(calibration, torch.Tensor | np.ndarray | Mapping | str)
     if whole or not isinstance(calibration, Iterable):
         raise TosagenError("calibration must be a series of samples, such as [example_inputs]")
-    reader, samples = _Reader(exported), []
+    reader = _Reader(exported, has_labels=isinstance(calibration, DataLoader))
+    samples: list[Sample] = []
+    loose: list[Sample] = []
     for index, sample in enumerate(calibration):
         try:
-            samples.append(reader.read(sample))
+            inputs = reader.read(sample)
+            if items := reader.as_items(inputs):
+                loose.append(items)
+            else:
+                samples.append(reader.checked(inputs))
         except TosagenError as error:
             raise TosagenError(f"calibration sample {index} {error}") from None
+    samples += reader.batches(loose)
     if not samples:
         raise TosagenError("calibration holds no samples")
     return samples
 
 
+def as_items(given: torch.Tensor, shape: Sequence[int]) -> torch.Tensor | None:
+    """The items of an input's batch that a tensor holds: one, several, or several batches."""
+    item, outer = tuple(shape[1:]), given.ndim - len(shape) + 1
+    if not shape or not 0 <= outer <= 2 or given.shape[outer:] != item:
+        return None
+    fits = outer < 2 or given.shape[1] == shape[0]
+    return given.reshape(given.shape[:outer].numel(), *item) if fits else None
+
+
+def in_batches(items: torch.Tensor, size: int) -> Sequence[torch.Tensor]:
+    """A short last batch is filled from the start."""
+    count = -(-len(items) // size) * size
+    return items[torch.arange(count) % len(items)].split(size)
+
+
 class _Reader:
-    def __init__(self, exported: ExportedProgram) -> None:
-        self._exported = exported
+    def __init__(self, exported: ExportedProgram, has_labels: bool) -> None:
+        self._exported, self._has_labels = exported, has_labels
         self._examples = user_inputs(exported)
         self._structure: TreeSpec = exported.call_spec.in_spec
         placeholders = exported.graph.find_nodes(op="placeholder")
@@ -54,8 +79,34 @@ class _Reader:
         if structure != self._structure:
             raise _misfit("its inputs are not nested as those of the export were")
         pairs = zip(self._examples.items(), leaves, strict=True)
-        inputs = [_as_input(name, example, leaf) for (name, example), leaf in pairs]
-        paths = tree_flatten_with_path(tree_unflatten(inputs, structure))[0]
+        return [_as_input(name, example, leaf) for (name, example), leaf in pairs]
+
+    def as_items(self, inputs: Sample) -> Sample | None:
+        """The inputs as items for `batches`, if they differ from the export's only in number."""
+        examples = list(self._examples.values())
+        tensors = {at: x for at, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
+        if is_dynamic(examples) or all(x.shape == examples[at].shape for at, x in tensors.items()):
+            return None
+        if any(examples[at].ndim < 2 for at in tensors):  # The only axis may not be a batch.
+            return None
+        items = {at: as_items(x, examples[at].shape) for at, x in tensors.items()}
+        found = [(len(x), len(examples[at])) for at, x in items.items() if x is not None]
+        if len(found) < len(items) or len(set(found)) > 1 or 0 in found[0]:
+            return None
+        return [items.get(at, x) for at, x in enumerate(inputs)]
+
+    def batches(self, loose: list[Sample]) -> list[Sample]:
+        """Regroup items into batches of the export's size."""
+        columns: list[Iterable[object]] = []
+        for example, given in zip(self._examples.values(), zip(*loose, strict=True), strict=False):
+            tensors = isinstance(example, torch.Tensor)
+            columns.append(
+                in_batches(torch.cat(given), len(example)) if tensors else repeat(example)
+            )
+        return list(zip(*columns, strict=False))
+
+    def checked(self, inputs: Sample) -> Sample:
+        paths = tree_flatten_with_path(tree_unflatten(inputs, self._structure))[0]
         try:
             _check_input_constraints_for_graph(
                 self._placeholders, paths, self._exported.range_constraints
@@ -73,6 +124,8 @@ class _Reader:
             args = list(sample)
             if tree_structure(sample) == self._structure:
                 args, kwargs = list(sample[0]), sample[1]
+        if self._has_labels and set(names[len(args) :]) <= set(kwargs):
+            args, kwargs = args[: len(names)], {n: kwargs[n] for n in names if n in kwargs}
         given = dict(zip(names, args, strict=False)) | kwargs
         if len(args) + len(kwargs) != len(names) or given.keys() != set(names):
             held = ", ".join(map(str, kwargs)) or f"{len(args)} item{'s' * (len(args) != 1)}"

@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -11,18 +12,47 @@ from tosagen.errors import TosagenError
 
 
 def read_arrays(path: str) -> dict[str, NDArray]:
+    first, *others = read_appended(path)
+    if others:
+        raise TosagenError(f"it holds {len(others) + 1} arrays, saved one after another")
+    return first
+
+
+def read_appended(path: str) -> list[dict[str, NDArray]]:
+    """The arrays of a .npz file by name, or each array that was saved into a .npy file."""
+    with reading("a whole .npy or .npz file of numbers"), open(path, "rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        if not isinstance(loaded, np.ndarray):
+            refuse_appended_archives(path)
+            return [{name: np.asarray(loaded[name]) for name in loaded.files}]
+        arrays = [loaded]
+        while file.peek(1):
+            arrays.append(np.lib.format.read_array(file, allow_pickle=False))
+        return [{"arr_0": array} for array in arrays]
+
+
+def refuse_appended_archives(path: str) -> None:
+    """Of zip files that follow one another, as of .npz or .pt files, only one would be read."""
+    with zipfile.ZipFile(path) as archive:
+        if min((member.header_offset for member in archive.infolist()), default=0):
+            raise TosagenError(
+                "several archives were saved into it, one after another; save all in one call"
+            )
+
+
+@contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """Report a failure to read a file that should be of this kind."""
     try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"arr_0": loaded}
-        with loaded:
-            return {name: np.asarray(loaded[name]) for name in loaded.files}
+        yield
+    except TosagenError:
+        raise
     except OSError as error:
         raise TosagenError(f"cannot read it: {error.strerror or error}") from None
     except MemoryError:
         raise TosagenError("it declares more data than fits in memory") from None
     except Exception:  # A damaged header can raise anything.
-        raise TosagenError("it is not a whole .npy or .npz file of numbers") from None
+        raise TosagenError(f"it is not {kind}") from None
 
 
 def match_arrays(arrays: dict[str, NDArray], names: Sequence[str]) -> dict[str, NDArray]:

@@ -14,8 +14,9 @@ from tosagen.aten.operands import is_dynamic
 from tosagen.aten.specialization import specialized
 from tosagen.aten.stored import user_inputs
 from tosagen.cli.support.by_products import mlir_text, reference_test
+from tosagen.cli.support.calibration import load_calibration
 from tosagen.cli.support.model_file import load_program
-from tosagen.cli.support.samples import Sample, as_call, example_sample, load_calibration
+from tosagen.cli.support.samples import Sample, as_call, example_sample
 from tosagen.cli.support.summary import Summary
 from tosagen.cli.support.verification import OutputError, verify
 from tosagen.core.debug import DebugHook
@@ -69,7 +70,7 @@ class LoweringJob:
         if self.calibration is None or is_dynamic(list(user_inputs(original).values())):
             return Model(original, original, [])
         begin("Quantising")
-        samples = load_calibration(self.calibration, original)
+        samples = load_calibration(self.calibration, original, self.channels_last)
         return Model(original, self._quantize(original, samples), samples)
 
     def lower(

@@ -21,7 +21,7 @@ from torch.export.graph_signature import (
 )
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, ValueRangesSLoc
 from torch.fx.node import Argument, map_arg
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass, transform_subclass
 from torch.utils._pytree import tree_flatten, tree_unflatten
@@ -169,6 +169,7 @@ class _Copier:
     def _declare(self, symbol: sympy.Symbol, source: ShapeEnv) -> None:
         env = self._env
         env.var_to_range[symbol] = source.var_to_range.get(symbol, ValueRanges.unknown_int())
+        env.var_to_range_sloc[symbol] = ValueRangesSLoc(env._get_sloc(), env._get_sloc())
         env.var_to_stack[symbol] = CapturedTraceback.extract()
         if symbol in source.backed_var_to_val:
             env.add_backed_var_to_val(symbol, source.backed_var_to_val[symbol])

@@ -61,8 +61,9 @@ def _fuse_unit_length(node: Node, x: Node, length: Any) -> None:
     if name(length) not in ("linalg_vector_norm", "norm") or length.args[0] is not x or eps > 1e-6:
         return
     given = arguments(length)
-    if given.get("ord", given.get("p")) == 2 and given.get("keepdim"):
-        new, count = Rewriter(node), value(x).numel() // value(length).numel()
+    count = prod(value(x).shape[dim] for dim in given.get("dim") or range(value(x).ndim))
+    if given.get("ord", given.get("p")) == 2 and given.get("keepdim") and isinstance(count, int):
+        new = Rewriter(node)
         unit = _rms_norm(new, x, given["dim"], eps**2 / count)
         new.finish(new(aten.mul.Tensor, unit, count**-0.5))
 
@@ -75,8 +76,11 @@ def _rms_norm(new: Rewriter, x: Node, dims: list[int] | None, eps: float) -> Nod
     shape = value(x).shape
     reduced = sorted(dim % len(shape) for dim in dims or range(len(shape)))
     order = [dim for dim in range(len(shape)) if dim not in reduced] + reduced
-    sizes = [shape[dim] for dim in reduced]
-    if order == sorted(order) or prod(sizes) == 0:
+    sizes = [
+        shape[dim] if isinstance(shape[dim], int) else new(aten.sym_size.int, x, dim)
+        for dim in reduced
+    ]
+    if order == sorted(order) or 0 in sizes:
         return new(aten.rms_norm.default, x, sizes, None, eps)
     normed = new(aten.rms_norm.default, new(aten.permute.default, x, order), sizes, None, eps)
     return new(aten.permute.default, normed, [order.index(dim) for dim in range(len(shape))])

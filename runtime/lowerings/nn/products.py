@@ -86,9 +86,13 @@ def matmul(m: Maths, a: Array, b: Array) -> Array:
 
 @lowering("aten._int_mm.default")
 def widening_product(m: Maths, a: Array, b: Array) -> Array:
-    if m.supports("MATMUL", A=m.storage(a.dtype), B=m.storage(b.dtype)):
-        return matrix_multiply(m, a, b, Arithmetic())
-    return matrix_multiply(m, m.cast(a, torch.int32), m.cast(b, torch.int32))
+    if b.dtype != torch.int8 or not m.supports("MATMUL", A=DType.INT8):
+        # Weights are stored as they are, and widened as the file runs.
+        return matrix_multiply(m, m.cast(a, torch.int32), m.cast(m.value(b), torch.int32))
+    if a.dtype == torch.uint8:  # torchao prefers this on some CPUs.
+        signed = m.cast(m.sub(m.cast(a, torch.int32), 128), torch.int8)
+        return matrix_multiply(m, signed, b, Arithmetic(input_zp=-128))
+    return matrix_multiply(m, a, b, Arithmetic())
 
 
 @lowering("aten._scaled_mm.default")

@@ -26,7 +26,7 @@ def install_generator(session: nox.Session, *more: str) -> None:
 
 @nox.session
 def codegen(session: nox.Session) -> None:
-    """Regenerate; or import a specification first: nox -s codegen -- path/to/tosa.xml"""
+    """Regenerate; or import a specification first: nox -s codegen -- path/to/checkout"""
     install_generator(session)
     with session.chdir(session.invoked_from):
         session.run("tosagen", "generate", *session.posargs)
@@ -76,6 +76,30 @@ def history(session: nox.Session) -> None:
     install_generator(session, "hypothesis", "pytest")
     arguments = ("tests/codegen/test_history.py", *session.posargs)
     session.run("pytest", *arguments, env={"TOSAGEN_WHOLE_HISTORY": "1"})
+
+
+@nox.session
+def rules(session: nox.Session) -> None:
+    """Compare our checks with the conditions of checkouts: nox -s rules -- CHECKOUT..."""
+    install_generator(session, "pytest")
+    arguments = ("-m", "tests.rules.proof", *session.posargs)
+    with session.chdir(session.invoked_from):
+        session.run("python", "-P", *arguments, env={"PYTHONPATH": str(ROOT)})
+
+
+@nox.session
+def differential(session: nox.Session) -> None:
+    """Compare 3,000 random programs with PyTorch, in float, int8 and int16."""
+    install(session, "-e", ".[test]")
+    arguments = ("-m", "tests.differential", *session.posargs)
+    session.run("python", *arguments, env={"OMP_NUM_THREADS": "1"})
+
+
+@nox.session
+def npus(session: nox.Session) -> None:
+    """Compile 600 random programs with Vela, for each family of Ethos-U."""
+    install(session, "-e", ".[test]")
+    session.run("python", "-m", "tests.npu.sweep", *session.posargs, env={"OMP_NUM_THREADS": "1"})
 
 
 @nox.session

@@ -66,7 +66,7 @@ class Reviews:
 @cache
 def load_rules() -> Mapping[str, Rule]:
     """Find the `@rule("OP", ..., reads="a b")` of each operator."""
-    rules = {}
+    rules: dict[str, Rule] = {}
     for path in sorted(RULES.glob("[!.]*.py")):
         file = (path.relative_to(ROOT) if path.is_relative_to(ROOT) else path).as_posix()
         for operators, reads in _declarations(path):

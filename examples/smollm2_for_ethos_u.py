@@ -63,7 +63,9 @@ class Stage:
         self.program.save(folder / "model.tosa")
         command = [sys.executable, "-m", "tosagen", "compile", str(folder / "model.tosa")]
         options = ["--spec", NPU, *MEMORY, "-o", str(folder), "--json"]
-        self.cycles: int = json.loads(subprocess.check_output(command + options))["estimate"]["cycles"]
+        self.cycles: int = json.loads(subprocess.check_output(command + options))["estimate"][
+            "cycles"
+        ]
 
 
 def generate(prefill: Stage, decode: Stage, prompt: torch.Tensor) -> Iterator[torch.Tensor]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tosagen.api.conversion import convert
     from tosagen.api.loading import load
     from tosagen.api.lowering import check, lower
+    from tosagen.api.quantization import chosen_modules, quantize
     from tosagen.api.torch_ops import define_torch_ops
     from tosagen.core.argument import TosaArg
     from tosagen.core.debug import DebugHook
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from tosagen.core.visitor import NodeVisitor
     from tosagen.errors import TosagenError
     from tosagen.generated.enums import DType, Op
-    from tosagen.quantizer.post_training import quantize
     from tosagen.quantizer.quantizer import TosaQuantizer
     from tosagen.walk.visitors import get_node_visitors
 
@@ -39,12 +39,13 @@ _HOMES = {
     "TosaSpecification": "core.specification",
     "TosagenError": "errors",
     "check": "api.lowering",
+    "chosen_modules": "api.quantization",
     "convert": "api.conversion",
     "define_torch_ops": "api.torch_ops",
     "get_node_visitors": "walk.visitors",
     "load": "api.loading",
     "lower": "api.lowering",
-    "quantize": "quantizer.post_training",
+    "quantize": "api.quantization",
     "register_node_visitor": "core.registry",
 }
 
@@ -60,6 +61,7 @@ __all__ = [
     "TosaSpecification",
     "TosagenError",
     "check",
+    "chosen_modules",
     "convert",
     "define_torch_ops",
     "get_node_visitors",

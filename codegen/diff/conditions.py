@@ -118,8 +118,8 @@ def _pairs(
 
     for was, now in [(was, now) for was in gone for now in come if was.tokens == now.tokens]:
         match(was, now)
-    texts = ([each.tokens for each in side] for side in (before, after))
-    for _, start, stop, new_start, new_stop in SequenceMatcher(None, *texts).get_opcodes():
+    old, new = ([each.tokens for each in side] for side in (before, after))
+    for _, start, stop, new_start, new_stop in SequenceMatcher(None, old, new).get_opcodes():
         rivals = [(was, now) for was in before[start:stop] for now in after[new_start:new_stop]]
         for was, now in sorted(rivals, key=_unlikeness):
             match(was, now)

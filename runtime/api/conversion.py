@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
+
 import torch
 
 from tosagen.aten.dtypes import TORCH_TYPES
+from tosagen.conversion.domains import narrowed_domains
 from tosagen.conversion.graphs import convert_graph
 from tosagen.conversion.sizes import read_static
 from tosagen.core.graph import Tensor
@@ -21,14 +24,18 @@ def convert(
     """Check each operator of a file against `spec`, and write the file for that version.
 
     Ports keep their names and order. A file holds no scales, so they have none. `shapes`
-    gives sizes to inputs, by name, where the file leaves some unknown.
+    gives sizes to inputs, by name, where the file leaves some unknown. An operator that `spec`
+    defines for fewer values is converted with a warning.
     """
     spec = as_specification(spec)
     source = read_static(flatbuffer, spec, shapes)
     graph = convert_graph(source, spec)
     inputs = [port_of(*pair) for pair in zip(graph.inputs, source.inputs, strict=True)]
     outputs = [port_of(*pair) for pair in zip(graph.outputs, source.outputs, strict=True)]
-    return Program(write(graph), spec, inputs, outputs)
+    program = Program(write(graph), spec, inputs, outputs)
+    for warning in narrowed_domains(source, spec):
+        warnings.warn(warning, stacklevel=2)
+    return program
 
 
 def port_of(tensor: Tensor, original: Tensor) -> Port:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 import torch
 
 from tosagen.api.conversion import convert, port_of
+from tosagen.conversion.unsigned import unsigned_ports
+from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.files import read_file
-from tosagen.program import Program
+from tosagen.program import Port, Program
 from tosagen.program.layer_error import LayerError
 from tosagen.wire.read import read, unsized_tensors
 
@@ -27,13 +29,21 @@ def load(path: str | os.PathLike[str]) -> Program:
         )
     flatbuffer = read_file(path)
     try:
-        graph = read(flatbuffer, dynamic=True)
+        return program_of(flatbuffer)
     except TosagenError as error:
         raise TosagenError(f"{os.fspath(path)}: {error}") from None
-    inputs, outputs = ([port_of(t, t) for t in ports] for ports in (graph.inputs, graph.outputs))
+
+
+def program_of(flatbuffer: bytes, spec: TosaSpecification | None = None) -> Program:
+    graph = read(flatbuffer, dynamic=True)
+    unsigned = unsigned_ports(graph)
+    inputs, outputs = (
+        [Port(t.name, t.shape, torch.uint8) if t in unsigned else port_of(t, t) for t in ports]
+        for ports in (graph.inputs, graph.outputs)
+    )
     # Variables would not outlive a call, so such a file needs `convert` to give it sizes.
     kind = _UnsizedProgram if unsized_tensors(graph) and not graph.variables else Program
-    return kind(flatbuffer, graph.spec, inputs, outputs)
+    return kind(flatbuffer, spec or graph.spec, inputs, outputs)
 
 
 class _UnsizedProgram(Program):
@@ -45,4 +55,5 @@ class _UnsizedProgram(Program):
         if len(tensors) != len(self.inputs) or not all(map(torch.is_tensor, tensors)):
             return super().run(*tensors)  # It says what is wrong with them.
         shapes = {p.name: tuple(t.shape) for p, t in zip(self.inputs, tensors, strict=True)}
-        return convert(self.flatbuffer, self.spec, shapes=shapes).run(*tensors, on_layer=on_layer)
+        sized = convert(self.flatbuffer, self.spec, shapes=shapes).flatbuffer
+        return program_of(sized).run(*tensors, on_layer=on_layer)

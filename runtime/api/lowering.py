@@ -30,6 +30,7 @@ from tosagen.simplify.int4_weights import store_as_int4
 from tosagen.tune import tune
 from tosagen.walk.boundary import Boundary
 from tosagen.walk.report import LoweringError, Problem, Report
+from tosagen.walk.unsigned import UnsignedPorts
 from tosagen.walk.walk import Walk
 from tosagen.wire.write import write
 
@@ -42,16 +43,18 @@ def lower(
     *,
     debug_hook: DebugHook | None = None,
     channels_last: bool = False,
+    unsigned_ports: bool = False,
     shapes: Shapes | None = None,
 ) -> Program:
     """Lower a whole program to one TOSA file, leaving `exported` unchanged.
 
-    With `channels_last`, ports of rank 4 are NHWC in the file. `shapes` gives sizes, by name, to
-    inputs that were exported as dynamic. If some nodes cannot be lowered, the `TosagenError` lists
-    them all, and holds what `check` gives as its `report`.
+    With `channels_last`, ports of rank 4 are NHWC in the file. With `unsigned_ports`, those that
+    are uint8 in the program stay so. `shapes` gives sizes, by name, to inputs that were exported as
+    dynamic. If some nodes cannot be lowered, the `TosagenError` lists them all, and holds what
+    `check` gives as its `report`.
     """
     exported = _at_shapes(exported, shapes)
-    boundary = _build(exported, spec, debug_hook, channels_last)
+    boundary = _build(exported, spec, debug_hook, channels_last, unsigned_ports)
     return Program(
         _write(boundary, debug_hook),
         boundary.walk.graph.spec,
@@ -75,12 +78,16 @@ def check(
     return _report(boundary.walk)
 
 
-def _at_shapes(exported: ExportedProgram, shapes: Shapes | None) -> ExportedProgram:
+def require_program(exported: object) -> None:
     if not isinstance(exported, ExportedProgram):
         raise TosagenError(
             f"expected an ExportedProgram, got {type(exported).__name__};"
             " pass what torch.export.export(model, example_inputs) returns"
         )
+
+
+def _at_shapes(exported: ExportedProgram, shapes: Shapes | None) -> ExportedProgram:
+    require_program(exported)
     return specialized(written_constants_as_buffers(exported), shapes)
 
 
@@ -89,13 +96,15 @@ def _build(
     spec: TosaSpecification | str,
     debug_hook: DebugHook | None = None,
     channels_last: bool = False,
+    unsigned_ports: bool = False,
 ) -> Boundary:
     """Walk the program, recording its problems."""
     if debug_hook is not None and not isinstance(debug_hook, DebugHook):
         raise TosagenError(f"debug_hook must be a tosagen.DebugHook(), not {debug_hook!r}")
     graph = TosaGraph(spec)
     graph.traced_later = True
-    boundary = Boundary(Walk.start(walkable(exported), graph, debug_hook), channels_last)
+    walk = Walk.start(walkable(exported), graph, debug_hook)
+    boundary = Boundary(walk, channels_last, UnsignedPorts.of(exported, unsigned_ports))
     with torch.no_grad():
         boundary.lower()
     return boundary
@@ -121,7 +130,11 @@ def _finish(boundary: Boundary) -> None:
 def _retyped(port: Port, tensor: Tensor) -> Port:
     """An NPU without booleans has int8 ports for them."""
     dtype = TORCH_TYPES[tensor.dtype]
-    return port if dtype == port.dtype else replace(port, dtype=dtype, torch_dtype=port.dtype)
+    return (
+        replace(port, dtype=dtype, torch_dtype=port.dtype)
+        if port.dtype == torch.bool != dtype
+        else port
+    )
 
 
 def _write(boundary: Boundary, debug_hook: DebugHook | None = None) -> bytes:

@@ -52,6 +52,6 @@ def check(
 
             exported = load_program(model)
             begin("Checking")
-            report = tosagen.check(exported, target)
+            report = tosagen.check(exported, target, shapes=shapes)
     click.echo(json.dumps(report.as_dict(), indent=2) if as_json else str(report))
     context.exit(0 if report.ok else 1)

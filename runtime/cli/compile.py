@@ -70,7 +70,10 @@ def compile_(spec: str, output: str, form: str, as_json: bool, **options: Any) -
     if is_tosa_file(options["model"]):
         _refuse(options.keys() - {"model", "shapes"}, "is for a .pt2 file, not for a .tosa file")
     if form == "pte":
-        _refuse(["channels_last"], "is not for --format pte, whose ports are the model's own")
+        _refuse(
+            ["channels_last", "unsigned_ports"],
+            "is not for --format pte, whose ports are the model's own",
+        )
     with steps() as begin:
         begin(f"Loading {options['model']}")
         from tosagen.cli.support.compiling import CompileJob

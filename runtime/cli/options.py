@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from fractions import Fraction
 from functools import wraps
 from typing import Any
 
@@ -40,11 +41,73 @@ shape_option = click.option(
     help="The shape of an input that has dynamic sizes, such as x=1,64. Repeat it for each.",
 )
 
+
+def _parse_ports(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, dict[str, Any]]:
+    ports = {}
+    for name, text in _by_name(texts, "image=uint8,1/255,0").items():
+        dtype, *numbers = (part.strip() for part in text.split(","))
+        try:
+            if dtype not in ("int8", "uint8", "int16") or len(numbers) > 2:
+                raise ValueError
+            parts = [dtype, *(float(Fraction(n)) for n in numbers[:1]), *map(int, numbers[1:])]
+            ports[name] = dict(zip(("dtype", "scale", "zero_point"), parts, strict=False))
+        except (ValueError, ArithmeticError):
+            raise click.BadParameter(
+                f"{text!r} is not int8, uint8 or int16, with or without a scale and a zero point"
+            ) from None
+    return ports
+
+
+def _parse_feedback(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, int | str]:
+    pairs = _by_name(texts, "h=1").items()
+    return {name: int(text) if re.fullmatch("-?[0-9]+", text) else text for name, text in pairs}
+
+
+def _by_name(texts: tuple[str, ...], example: str) -> dict[str, str]:
+    given = {}
+    for text in texts:
+        name, _, setting = (part.strip() for part in text.rpartition("="))
+        if not (name and setting):
+            raise click.BadParameter(f"{text!r} is not a name and its setting, such as {example}")
+        if name in given:
+            raise click.BadParameter(f"{name} is given twice")
+        given[name] = setting
+    return given
+
+
 _LOWERING_OPTIONS = (
     click.option(
         "--calibration",
         metavar="DATA",
-        help="Quantise first, with a .npy or .npz file of samples along the first axis.",
+        help="Quantise first, with the samples in a .npy, .npz or .pt file, or a folder of them.",
+    ),
+    click.option(
+        "--min-sqnr",
+        type=float,
+        metavar="DB",
+        help="Give int16 to as few layers as reach this SQNR on the samples.",
+    ),
+    click.option(
+        "--port",
+        "ports",
+        multiple=True,
+        metavar="NAME=TYPE[,SCALE[,ZERO_POINT]]",
+        callback=_parse_ports,
+        help="Fix a port's coding, such as image=uint8,1/255,0. Repeat it for each.",
+    ),
+    click.option(
+        "--feedback",
+        multiple=True,
+        metavar="INPUT=OUTPUT",
+        callback=_parse_feedback,
+        help="Give one coding to an input and the output that returns to it, such as h=1.",
+    ),
+    click.option(
+        "--unsigned-ports", is_flag=True, help="Keep as uint8 the ports that the program has so."
     ),
     click.option("--verify", is_flag=True, help="Compare the reference model with PyTorch."),
     click.option(

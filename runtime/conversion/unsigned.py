@@ -1,6 +1,6 @@
 """0.80 files have UINT8 and UINT16 tensors. The specification has signless types, and flags."""
 
-from tosagen.core.graph import Operator
+from tosagen.core.graph import Operator, Tensor, TosaGraph
 from tosagen.errors import UnsupportedError
 from tosagen.generated.enums import DType
 
@@ -10,6 +10,22 @@ _MOVE_BITS = {
     *("CONCAT", "GATHER", "IDENTITY", "RESHAPE", "REVERSE", "SCATTER", "SLICE", "TILE"),
     *("TRANSPOSE", "SELECT", "COND_IF", "WHILE_LOOP", "VARIABLE_READ", "VARIABLE_WRITE", "CUSTOM"),
 }
+
+
+def unsigned_ports(graph: TosaGraph) -> set[Tensor]:
+    """The INT8 ports that hold uint8, as the RESCALE beside each says."""
+    signed, unsigned = set[Tensor](), set[Tensor]()
+    source: dict[Tensor, Tensor] = {}
+    for operator in graph.operators:
+        read = [source.get(tensor, tensor) for tensor in operator.inputs]
+        if operator.op in _MOVE_BITS and read:
+            source |= dict.fromkeys(operator.outputs, read[0])
+        else:
+            (unsigned if operator.arguments.get("input_unsigned") else signed).update(read)
+        if operator.arguments.get("output_unsigned"):
+            unsigned.update(operator.outputs)
+    ports = (port for port in (*graph.inputs, *graph.outputs) if port.dtype == DType.INT8)
+    return {port for port in ports if source.get(port, port) in unsigned - signed}
 
 
 def unsigned_arguments(operator: Operator) -> dict[str, bool]:

@@ -105,5 +105,5 @@ def _refusal(graph: TosaGraph, operator: Operator, found: Violation) -> Unsuppor
         if as_specification(npu.name).features >= graph.spec.features
         and violation(graph, operator, npu) is None
     ]
-    elsewhere = f" {' and '.join(others)} can run it as it is." if others else ""
+    elsewhere = f" It runs as it is on {', '.join(others)}." if others else ""
     return UnsupportedError(f"{found.text}. {advice}.{elsewhere}")

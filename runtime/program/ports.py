@@ -49,6 +49,7 @@ def encode(port: Port, value: torch.Tensor) -> torch.Tensor:
 
 def decode(port: Port, value: torch.Tensor) -> torch.Tensor:
     """Give the PyTorch value that an output of the file stands for."""
+    value = value.view(torch.uint8) if port.dtype == torch.uint8 else value
     if port.scale is not None:
         value = (value.long() - (port.zero_point or 0)).float() * port.scale
     value = value.to(_model_type(port))

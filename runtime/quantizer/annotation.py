@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,9 +13,11 @@ from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.qdq.lookahead import keep_in_float
 from tosagen.quantizer.editing import arguments, is_float, name, value, varying_nodes
-from tosagen.quantizer.placement import Placement, Site
+from tosagen.quantizer.placement import Site
+from tosagen.quantizer.port_sites import place_with_ports
+from tosagen.quantizer.ports import PortGroup
 from tosagen.quantizer.rewrites import lowers_whole
-from tosagen.quantizer.settings import Settings
+from tosagen.quantizer.settings import INT4, Settings
 
 Edge = tuple[Node, Node]
 """A node, and one of its users."""
@@ -31,8 +34,14 @@ class WeightSite:
 class Annotation:
     """The sites after nodes, and those on edges. Making one marks the graph's float islands."""
 
-    def __init__(self, graph: Graph, settings: Settings, spec: TosaSpecification) -> None:
-        self.placement = Placement(graph, settings)
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings,
+        spec: TosaSpecification,
+        ports: Sequence[PortGroup] = (),
+    ) -> None:
+        self.placement = place_with_ports(graph, settings, ports)
         self.outputs: dict[Node, Site] = dict(self.placement.outputs)
         self.edges: dict[Edge, Site] = dict(self.placement.edges)
         self.weights: dict[Edge, WeightSite] = {}
@@ -74,7 +83,7 @@ class Annotation:
                 axis = int(given.get("transposed") or "transpose" in kind)
                 per_channel = setting.per_channel and value(source).ndim > 1
                 # GATHER has no INT4.
-                narrow = setting.weights == torch.int4 and kind != "embedding"
+                narrow = setting.weights == INT4 and kind != "embedding"
                 site = WeightSite(axis if per_channel else None, 7 if narrow else 127)
                 self.weights[source, node] = site
             elif role not in ("bias", "attn_mask"):

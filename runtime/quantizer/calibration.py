@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import torch
 from torch.fx import Graph, Node
@@ -18,6 +19,7 @@ from tosagen.quantizer.sensitivity import Sensitivity
 
 _MOST_CREST = 32.0
 """Beyond this ratio of peak to RMS, a typical element has at most two bits besides its sign."""
+_MOST_CLIPPED = 0.02
 
 
 class Calibration:
@@ -44,8 +46,23 @@ class Calibration:
         for leader, seen in self._ranges.items():
             nodes = self._members[leader] if sensitivity else []
             weights = [sensitivity.of(node).tail_weights() for node in nodes if sensitivity]
-            chosen[leader] = seen.coding(*map(max, zip(*weights, strict=True)))
+            chosen[leader] = leader.fixed or seen.coding(*map(max, zip(*weights, strict=True)))
         return {group: chosen[leader] for group, leader in self._leaders.items()}
+
+    def clipped_ports(self) -> Iterator[str]:
+        """A warning for each fixed coding that cannot hold the samples."""
+        for site, seen in self._ranges.items():
+            if (fixed := site.fixed) is None:
+                continue
+            least, most = (
+                fixed.scale * (end - fixed.zero_point) for end in (fixed.low, fixed.high)
+            )
+            low, high = seen.extremes()
+            if max(least - low, high - most) > _MOST_CLIPPED * fixed.span:
+                yield (
+                    f"the {site.group} holds {least:.4g} to {most:.4g}, and will clip values like"
+                    f" the samples', which reach from {low:.4g} to {high:.4g}"
+                )
 
 
 class OutlierSearch:
@@ -66,10 +83,10 @@ class OutlierSearch:
 def _leaders(sites: list[tuple[Node, Site]]) -> dict[str, Site]:
     """For each group, the site whose coding it takes. A tensor has one coding in each type."""
     leaders: dict[str, Site] = {}
-    by_tensor: dict[tuple[Node, torch.dtype], str] = {}
+    by_tensor: dict[tuple[Node, torch.dtype, Coding | None], str] = {}
     for node, site in sites:
         own = leaders.setdefault(site.group, site)
-        other = leaders[by_tensor.setdefault((node, site.dtype), site.group)]
+        other = leaders[by_tensor.setdefault((node, site.dtype, site.fixed), site.group)]
         if own is site and own is not other:
             leaders[site.group] = other
         elif own is not other:

@@ -23,7 +23,7 @@ def working_copy(
     """A program that takes all the samples, and whose sizes the quantiser may compare."""
     if not is_dynamic(list(user_inputs(exported).values())):
         return exported
-    first, *others = (_shapes(exported, sample) for sample in samples)
+    first, *others = (shapes_of(exported, sample) for sample in samples)
     if not dynamic and all(shapes == first for shapes in others):
         return specialized(exported, first)
     return with_own_symbols(exported)
@@ -52,7 +52,7 @@ def with_final_sizes(
         raise TosagenError(f"quantising assumed sizes that no input has: {guards}")
     quantized._guards_code = [*quantized._guards_code, *map(PythonPrinter().doprint, assumed)]
     return (
-        quantized if dynamic or not sources else specialized(quantized, _shapes(quantized, first))
+        quantized if dynamic or not sources else specialized(quantized, shapes_of(quantized, first))
     )
 
 
@@ -67,7 +67,7 @@ def _sizes(program: ExportedProgram) -> Iterator[tuple[str, str, object]]:
             yield name, source, example
 
 
-def _shapes(program: ExportedProgram, sample: Sample) -> Shapes:
+def shapes_of(program: ExportedProgram, sample: Sample) -> Shapes:
     return {
         name: tuple(given.shape) if isinstance(given, torch.Tensor) else given
         for (name, example), given in zip(user_inputs(program).items(), sample, strict=True)

@@ -26,6 +26,7 @@ from tosagen.quantizer.equalization import Equalization
 from tosagen.quantizer.insertion import insert_nodes
 from tosagen.quantizer.lifting import copy_of
 from tosagen.quantizer.marks import MARK, Mark
+from tosagen.quantizer.ports import PortGroup
 from tosagen.quantizer.running import Runner, Sample, Watcher, merged
 from tosagen.quantizer.sensitivity import Sensitivity
 from tosagen.quantizer.settings import Settings
@@ -64,8 +65,15 @@ class Calibrated:
 class Pipeline:
     """Quantises copies of one module, and keeps what does not depend on the settings."""
 
-    def __init__(self, model: GraphModule, samples: list[Sample], spec: TosaSpecification) -> None:
-        self.model, self.samples, self.spec = model, samples, spec
+    def __init__(
+        self,
+        model: GraphModule,
+        samples: list[Sample],
+        spec: TosaSpecification,
+        ports: Sequence[PortGroup],
+    ) -> None:
+        self.model, self.samples, self.spec, self._ports = model, samples, spec, ports
+        self.warnings: list[str] = []
         self._has_outliers: bool | None = None
 
     @cached_property
@@ -76,7 +84,7 @@ class Pipeline:
     def calibrate(self, settings: Settings) -> Calibrated:
         """Choose the activations' codings. Outliers cost a backward pass, and so are looked for."""
         model = copy_of(self.model)
-        annotation, equalization = Annotation(model.graph, settings, self.spec), None
+        annotation, equalization = Annotation(model.graph, settings, self.spec, self._ports), None
         if self._has_outliers:
             equalization = Equalization(model, annotation, self.sensitivity)
             for channels in find_channels(model.graph):
@@ -96,6 +104,7 @@ class Pipeline:
                 watchers |= {node: usual.get(node, []) for node in search.watchers}
         self._has_outliers = equalization is not None
         codings = calibration.codings(self.sensitivity if equalization else None)
+        self.warnings = list(calibration.clipped_ports())
         return Calibrated(model, annotation, codings, correction, equalization)
 
     def finish(self, calibrated: Calibrated) -> GraphModule:

@@ -8,6 +8,7 @@ stream has 16 bits, since small rows in it matter as much as large ones once the
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -15,6 +16,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tosagen.aten import categories as ops
+from tosagen.qdq.coding import Coding
 from tosagen.qdq.lookahead import SCORE_STEPS, readers
 from tosagen.quantizer.editing import (
     arguments,
@@ -55,22 +57,26 @@ class Site:
     dtype: torch.dtype
     group: str
     hint: RangeHint = field(default_factory=RangeHint)
+    fixed: Coding | None = None
+    """The coding, if the user has given one."""
 
 
 class Placement:
     """`outputs` holds the sites after nodes, `edges` those before one user of a node."""
 
-    def __init__(self, graph: Graph, settings: Settings) -> None:
-        self.outputs: dict[Node, Site] = {}
+    def __init__(
+        self, graph: Graph, settings: Settings, inputs: Mapping[Node, Site] | None = None
+    ) -> None:
+        self.outputs: dict[Node, Site] = dict(inputs or {})
         self.edges: dict[tuple[Node, Node], Site] = {}
         self._settings = settings
         self._varying = varying_nodes(graph)
         self._masks = MaskAnalysis(graph)
-        self._held: dict[Node, Site] = {}
+        self._held = dict(self.outputs)
         self._roots: dict[Node, Node] = {}
         self._scores: set[Node] = set()
         self._streams: set[Node] = set()
-        nodes = [node for node in graph.nodes if node in self._varying]
+        self.nodes = nodes = [node for node in graph.nodes if node in self._varying]
         for node in nodes:
             self._find_root(node)
         for node in reversed(nodes):
@@ -81,7 +87,7 @@ class Placement:
                 continue
             if self.is_quantized(node):
                 self._place_inputs(node)
-            if is_float(node) and not is_state(node):
+            if is_float(node) and not is_state(node) and node not in self.outputs:
                 self._place_output(node)
         self._place_constant_outputs(graph.output_node())
 

@@ -1,67 +1,83 @@
-"""Post-training quantisation in one call."""
+"""Post-training quantisation, from a float program to one with Q/DQ nodes."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 
-import torch
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
-from tosagen.aten.subclasses import is_subclass, refuse_subclass
 from tosagen.aten.written_constants import written_constants_as_buffers
-from tosagen.core.specification import TosaSpecification, as_specification
-from tosagen.errors import TosagenError
-from tosagen.garbage_collection import collector_paused
+from tosagen.core.specification import TosaSpecification
+from tosagen.qdq.records import CHOSEN_MODULES, UNSIGNED_PORTS, add_records
 from tosagen.quantizer.batch_norm import fold_channel_scales, remove_batch_norms
 from tosagen.quantizer.dynamic import with_final_sizes, working_copy
-from tosagen.quantizer.editing import name
 from tosagen.quantizer.lifting import lift, unlift
 from tosagen.quantizer.pipeline import Pipeline
+from tosagen.quantizer.port_sites import as_stream, separate_outputs
+from tosagen.quantizer.ports import Ports
 from tosagen.quantizer.rewrites import rewrite
 from tosagen.quantizer.running import fold_constants
 from tosagen.quantizer.samples import read_samples
-from tosagen.quantizer.settings import ModuleSettings, Setting, Settings
+from tosagen.quantizer.search import Search
+from tosagen.quantizer.settings import Settings
+
+_logger = logging.getLogger("tosagen")
 
 
-def quantize(
-    exported: ExportedProgram,
-    calibration: Iterable[object],
-    spec: str | TosaSpecification,
-    *,
-    activations: torch.dtype = torch.int8,
-    weights: torch.dtype = torch.int8,
-    per_channel: bool = True,
-    modules: ModuleSettings | None = None,
-    dynamic: bool = False,
-) -> ExportedProgram:
-    """Give a copy of `exported` with Q/DQ nodes, which `lower` turns into integer operators.
+class PostTraining:
+    """A program that is ready to be calibrated."""
 
-    Each item of `calibration` is one call's inputs: a tuple, a dict of keyword arguments, a pair
-    of both, or a lone tensor. With `dynamic`, the copy keeps the program's dynamic shapes, and
-    otherwise it has the first sample's. The other arguments are `TosaQuantizer`'s.
-    """
-    if not isinstance(exported, ExportedProgram):
-        raise TosagenError(
-            f"expected the ExportedProgram that torch.export.export gives, not {type(exported)}"
-        )
-    if any(name(node).startswith("dequantize_") for node in exported.graph.nodes):
-        raise TosagenError("the program is already quantised")
-    for held in filter(is_subclass, (node.meta.get("val") for node in exported.graph.nodes)):
-        raise refuse_subclass(held, "quantised")
-    spec = as_specification(spec)
-    settings = Settings(spec, Setting(activations, per_channel, weights), modules or {})
-    samples = read_samples(exported, calibration)
-    with warnings.catch_warnings(), torch.no_grad(), collector_paused():
-        # PyTorch warns of its own internals here, which a user can do nothing about.
-        warnings.filterwarnings("ignore", module=r"torch\.|copyreg")
-        source = working_copy(written_constants_as_buffers(exported), samples, dynamic)
-        model = unlift(source)
+    def __init__(
+        self,
+        exported: ExportedProgram,
+        calibration: Iterable[object],
+        spec: TosaSpecification,
+        settings: Settings,
+        ports: Ports,
+        dynamic: bool,
+    ) -> None:
+        self._exported, self._settings, self._ports = exported, settings, ports
+        self._dynamic = dynamic
+        samples = read_samples(exported, calibration, ports.settings)
+        self.example = samples[0]
+        self._source = working_copy(written_constants_as_buffers(exported), samples, dynamic)
+        model = unlift(self._source)
         remove_batch_norms(model)
         settings.check_all_apply(model.graph)
         rewrite(model, settings, spec)
         fold_constants(model)
         fold_channel_scales(model, settings)
-        pipeline = Pipeline(model, samples, spec)
-        model = pipeline.finish(pipeline.calibrate(settings))
-        return with_final_sizes(lift(model, source, samples[0]), exported, samples[0], dynamic)
+        separate_outputs(model.graph, ports.groups)
+        samples = as_stream(model, samples, ports.groups)
+        self._pipeline = Pipeline(model, samples, spec, ports.groups)
+
+    def quantize(self) -> ExportedProgram:
+        return self._program(self._pipeline.finish(self._pipeline.calibrate(self._settings)))
+
+    def reach(
+        self, min_sqnr_db: float, refused: Callable[[ExportedProgram], set[str]]
+    ) -> ExportedProgram:
+        """Widen modules until the goal is met. `refused` gives those that the target cannot run."""
+        search, fixed = Search(self._pipeline, self._settings, min_sqnr_db), set[str]()
+        while True:
+            trial = search.run(fixed)
+            program = self._program(trial.model)
+            if not trial.wide or not (blamed := refused(program) & trial.wide):
+                break
+            fixed |= blamed
+        default = self._settings.default
+        chosen = {path: setting.changes(default) for path, setting in trial.chosen.items()}
+        add_records(program, {CHOSEN_MODULES: chosen})
+        _logger.info("%.1f dB, with int16 in %s", trial.sqnr_db, sorted(trial.wide))
+        return program
+
+    def _program(self, model: GraphModule) -> ExportedProgram:
+        lifted = lift(model, self._source, self.example)
+        program = with_final_sizes(lifted, self._exported, self.example, self._dynamic)
+        if self._ports.unsigned:
+            add_records(program, {UNSIGNED_PORTS: self._ports.unsigned})
+        for warning in self._pipeline.warnings:
+            _logger.warning("%s", warning)
+        return program

@@ -52,6 +52,10 @@ class Range:
             if self._small_size > _MOST_PENDING:
                 self._take_small()
 
+    def extremes(self) -> tuple[float, float]:
+        self._take_small()
+        return self.low, self.high
+
     def _take_small(self) -> None:
         if self._small:
             self._take(torch.cat(self._small))

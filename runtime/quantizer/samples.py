@@ -21,15 +21,18 @@ from torch.utils.data import DataLoader
 from tosagen.aten.operands import is_dynamic
 from tosagen.aten.stored import user_inputs
 from tosagen.errors import TosagenError
+from tosagen.quantizer.ports import PortSetting
 from tosagen.quantizer.running import Sample
 
 
-def read_samples(exported: ExportedProgram, calibration: Iterable[object]) -> list[Sample]:
+def read_samples(
+    exported: ExportedProgram, calibration: Iterable[object], ports: Mapping[str, PortSetting]
+) -> list[Sample]:
     """Check and copy every sample. A generator may well reuse its tensors."""
     whole = isinstance(calibration, torch.Tensor | np.ndarray | Mapping | str)
     if whole or not isinstance(calibration, Iterable):
         raise TosagenError("calibration must be a series of samples, such as [example_inputs]")
-    reader = _Reader(exported, has_labels=isinstance(calibration, DataLoader))
+    reader = _Reader(exported, ports, has_labels=isinstance(calibration, DataLoader))
     samples: list[Sample] = []
     loose: list[Sample] = []
     for index, sample in enumerate(calibration):
@@ -59,12 +62,14 @@ def as_items(given: torch.Tensor, shape: Sequence[int]) -> torch.Tensor | None:
 def in_batches(items: torch.Tensor, size: int) -> Sequence[torch.Tensor]:
     """A short last batch is filled from the start."""
     count = -(-len(items) // size) * size
-    return items[torch.arange(count) % len(items)].split(size)
+    return torch.split(items[torch.arange(count) % len(items)], size)
 
 
 class _Reader:
-    def __init__(self, exported: ExportedProgram, has_labels: bool) -> None:
-        self._exported, self._has_labels = exported, has_labels
+    def __init__(
+        self, exported: ExportedProgram, ports: Mapping[str, PortSetting], has_labels: bool
+    ) -> None:
+        self._exported, self._ports, self._has_labels = exported, ports, has_labels
         self._examples = user_inputs(exported)
         self._structure: TreeSpec = exported.call_spec.in_spec
         placeholders = exported.graph.find_nodes(op="placeholder")
@@ -79,7 +84,9 @@ class _Reader:
         if structure != self._structure:
             raise _misfit("its inputs are not nested as those of the export were")
         pairs = zip(self._examples.items(), leaves, strict=True)
-        return [_as_input(name, example, leaf) for (name, example), leaf in pairs]
+        return [
+            _as_input(name, example, leaf, self._ports.get(name)) for (name, example), leaf in pairs
+        ]
 
     def as_items(self, inputs: Sample) -> Sample | None:
         """The inputs as items for `batches`, if they differ from the export's only in number."""
@@ -133,13 +140,14 @@ class _Reader:
         return tuple(given[n] for n in self._positional), {n: given[n] for n in self._keywords}
 
 
-def _as_input(name: str, example: object, given: object) -> object:
+def _as_input(name: str, example: object, given: object, port: PortSetting | None) -> object:
     if not isinstance(example, torch.Tensor):
         return given
     if isinstance(given, np.ndarray | np.generic) and given.dtype.kind in "biuf":
         given = torch.from_numpy(np.array(given, given.dtype.newbyteorder("="), order="C"))
     if not isinstance(given, torch.Tensor):
         raise _misfit(f"{name} must be a tensor or an array of numbers, not {type(given).__name__}")
+    given = port.decode(given) if port else given
     if given.is_floating_point() != example.is_floating_point():
         raise _misfit(f"{name} is {given.dtype}, and the program takes {example.dtype}")
     if given.isnan().any():

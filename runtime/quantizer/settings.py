@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
 from tosagen.quantizer.marks import FOLDED
 
+INT4: torch.dtype = torch.int4  # type: ignore[attr-defined]
 ModuleSettings: TypeAlias = Mapping[str | type, torch.dtype | Mapping[str, Any]]
 
 
@@ -28,6 +30,21 @@ class Setting:
     def is_float(self) -> bool:
         return self.activations == torch.float32
 
+    def changes(self, default: Setting) -> dict[str, str | bool]:
+        """The activations' type and whatever else differs from `default`, as JSON."""
+        return {
+            key: str(own).removeprefix("torch.") if isinstance(own, torch.dtype) else own
+            for key, own in vars(self).items()
+            if key == "activations" or own != getattr(default, key)
+        }
+
+
+def from_changes(changes: Mapping[str, str | bool]) -> torch.dtype | dict[str, Any]:
+    """A value for `modules`, from what `Setting.changes` gave."""
+    given = {key: getattr(torch, x) if isinstance(x, str) else x for key, x in changes.items()}
+    only = given["activations"]
+    return only if len(given) == 1 and isinstance(only, torch.dtype) else given
+
 
 class Settings:
     """A default, and overrides by module path or class. The innermost module's wins."""
@@ -36,15 +53,27 @@ class Settings:
         if not spec.support_integer():
             raise UnsupportedError(f"{spec} has no integer profile to quantise for", ("+INT",))
         self.default = _checked(default, spec)
-        self._spec, self._modules = spec, modules
         self._overrides = {
             _key(module): _checked(_overridden(default, module, changes), spec)
             for module, changes in modules.items()
         }
 
-    def overridden(self, modules: Mapping[str, torch.dtype]) -> Settings:
+    def overridden(self, modules: Mapping[str, Setting]) -> Settings:
         """These settings, with more modules' own."""
-        return Settings(self._spec, self.default, dict([*self._modules.items(), *modules.items()]))
+        result = copy(self)
+        result._overrides = self._overrides | {_key(path): s for path, s in modules.items()}
+        return result
+
+    def widened(self, graph: Graph, modules: Collection[str]) -> dict[str, Setting]:
+        """The overrides that give int16 to these modules' own nodes, and not to their children."""
+        nodes = {module_of(node): node for node in graph.nodes if node.op == "call_function"}
+        chosen: dict[str, Setting] = {}
+        for path in sorted(nodes, key=lambda path: len(path.split(".")) if path else 0):
+            wanted = self.of(nodes[path])
+            wanted = replace(wanted, activations=torch.int16) if path in modules else wanted
+            if self.overridden(chosen).of(nodes[path]) != wanted:
+                chosen[path] = wanted
+        return chosen
 
     def of(self, node: Node) -> Setting:
         if not self._overrides:
@@ -62,6 +91,11 @@ class Settings:
                 near = get_close_matches(name, [n for k, n in known if k == kind], 1)
                 hint = f"; did you mean {near[0]!r}?" if near else ""
                 raise TosagenError(f"the model runs no module with the {kind} {name!r}{hint}")
+
+
+def module_of(node: Node) -> str:
+    """The path of the innermost module that runs a node. The model's own is empty."""
+    return next((key for kind, key in _keys(node) if kind == "path"), "")
 
 
 def _key(module: str | type) -> tuple[str, str]:
@@ -103,9 +137,9 @@ def _checked(setting: Setting, spec: TosaSpecification) -> Setting:
         )
     if setting.activations == torch.int16 and not spec.supports("CONV2D", input=DType.INT16):
         raise UnsupportedError(f"int16 activations need +int16, which {spec} lacks", ("+int16",))
-    if setting.weights not in (torch.int8, torch.int4):
+    if setting.weights not in (torch.int8, INT4):
         raise TosagenError(f"weights must be torch.int8 or torch.int4, not {setting.weights!r}")
-    if setting.weights == torch.int4 and not spec.supports("CONV2D", weight=DType.INT4):
+    if setting.weights == INT4 and not spec.supports("CONV2D", weight=DType.INT4):
         raise UnsupportedError(f"int4 weights need +int4, which {spec} lacks", ("+int4",))
     if setting.is_float and not spec.support_float():
         raise UnsupportedError(f"float activations need +FP, which {spec} lacks", ("+FP",))

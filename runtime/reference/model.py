@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tosagen.conversion.graphs import convert_graph
 from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
@@ -26,6 +27,11 @@ def runnable(flatbuffer: bytes) -> bytes:
     return encode(convert_graph(graph, widest_specification(_OLDEST_RUNNABLE)))
 
 
+def _signed(dtype: DTypeLike) -> DTypeLike:
+    """From 1.0 on, a port that is read as unsigned is INT8 like any other."""
+    return np.int8 if dtype == np.uint8 else dtype
+
+
 class ReferenceModel:
     """One file, whose variables keep their values from run to run."""
 
@@ -44,7 +50,7 @@ class ReferenceModel:
         self._declared = dict(graph.variables)
         if graph.variables:
             expose_variables(graph)
-            flatbuffer = write(graph)
+            flatbuffer = encode(graph)
         self._flatbuffer, self._graph = flatbuffer, graph
         self.reset()
 
@@ -71,7 +77,10 @@ class ReferenceModel:
             for t, array in pairs
         ]
         for tensor, array in zip(self._inputs, inputs, strict=True):
-            if (array.shape, array.dtype) != (tensor.shape, NUMPY_TYPES[tensor.dtype]):
+            if (array.shape, _signed(array.dtype)) != (
+                tensor.shape,
+                _signed(NUMPY_TYPES[tensor.dtype]),
+            ):
                 raise TosagenError(
                     f"the input {tensor.name!r} is {tensor.dtype}{list(tensor.shape)}, "
                     f"got {array.dtype}{list(array.shape)}"

@@ -19,13 +19,14 @@ from tosagen.aten.stored import overlap, stored_tensors, user_inputs
 from tosagen.aten.subclasses import is_subclass, refuse_subclass
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.integer.fixed_point.fixed import Quantized
-from tosagen.maths import Value
+from tosagen.maths import Maths, Value
 from tosagen.program.ports import Port
 from tosagen.program.state import Buffer
 from tosagen.qdq.coding import Coding
 from tosagen.walk.context import reals
 from tosagen.walk.stand_ins import UNKNOWN
 from tosagen.walk.state import Variable, can_be_variable
+from tosagen.walk.unsigned import OFFSET, UnsignedPorts, from_port, storage, to_port
 from tosagen.walk.walk import Walk
 
 _logger = logging.getLogger("tosagen")
@@ -45,9 +46,10 @@ class _State:
 class Boundary:
     """Lowers a whole program, from its ports inwards."""
 
-    def __init__(self, walk: Walk, channels_last: bool) -> None:
+    def __init__(self, walk: Walk, channels_last: bool, unsigned: UnsignedPorts) -> None:
         self.walk = walk
         self.channels_last = channels_last
+        self._unsigned = unsigned
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         self.initial_state: list[torch.Tensor] = []
@@ -97,7 +99,10 @@ class Boundary:
             if spec.kind == OutputKind.USER_OUTPUT and not isinstance(result, str | None):
                 origin = source if isinstance(source, Node) else program.graph.output_node()
                 name = f"output{len(self.outputs)}"
-                walk.attempt(origin, self.add_output, result, name, self.channels_last)
+                while name in user_inputs(program):
+                    name += "_"
+                unsigned = self._unsigned.has_output(name, origin)
+                walk.attempt(origin, self.add_output, result, name, self.channels_last, unsigned)
         final = {node: walk.values[node] for node in placeholders.values()}
         final |= {placeholders[name]: results[index] for name, index in returned_state.items()}
         for node in self._unread:
@@ -105,7 +110,9 @@ class Boundary:
         for state in self._states:
             walk.attempt(state.node, self._write_state, state, final[state.node])
 
-    def add_output(self, result: Argument, name: str, channels_last: bool = False) -> None:
+    def add_output(
+        self, result: Argument, name: str, channels_last: bool = False, unsigned: bool = False
+    ) -> None:
         """Make a value the file's next output."""
         if result is UNKNOWN:
             return
@@ -125,12 +132,13 @@ class Boundary:
         result = self.walk.array(result)
         moved = channels_last and result.ndim == len(_TO_CHANNELS_LAST)
         value = m.value(m.permute(result, _TO_CHANNELS_LAST) if moved else result)
-        graph, source = self.walk.graph, value.tensor
+        unsigned = unsigned and _can_be_unsigned(m, value.dtype, coding)
+        graph, source = self.walk.graph, to_port(m, value) if unsigned else value.tensor
         while name in graph.tensors:
             name += "_"
         output = graph.add_intermediate(source.shape, source.dtype, name)
         graph.outputs.append(m.builder.identity(source, output=output))
-        self.outputs.append(_port(name, value, coding, torch_dtype, moved))
+        self.outputs.append(_port(name, value, coding, torch_dtype, moved, unsigned))
 
     def _user_input(self, node: Node, example: Argument) -> Argument:
         if is_dynamic(example):
@@ -141,20 +149,32 @@ class Boundary:
         if not isinstance(example, torch.Tensor):
             return example
         coding = self.walk.coding_of(node)
-        return self._add_input(node.name, example, coding, self.channels_last)
+        fits = _can_be_unsigned(self.walk.m, (coding or example).dtype, coding)
+        unsigned = fits and self._unsigned.has_input(node)
+        return self._add_input(node.name, example, coding, self.channels_last, unsigned)
 
     def _add_input(
-        self, name: str, example: torch.Tensor, coding: Coding | None, channels_last: bool
+        self,
+        name: str,
+        example: torch.Tensor,
+        coding: Coding | None,
+        channels_last: bool,
+        unsigned: bool = False,
     ) -> Argument:
         shape = tuple(map(int, example.shape))
         if 0 in shape:
             raise TosagenError(_empty("input", shape))
         moved = channels_last and len(shape) == len(_TO_CHANNELS_LAST)
         shape = tuple(shape[dim] for dim in _TO_CHANNELS_LAST) if moved else shape
-        port = self.walk.declare(shape, (coding or example).dtype, name)
-        self.walk.graph.inputs.append(port.tensor)
-        self.inputs.append(_port(port.tensor.name, port, coding, example.dtype, moved))
-        m = self.walk.m
+        m, dtype = self.walk.m, (coding or example).dtype
+        if unsigned:
+            tensor = m.graph.add_intermediate(shape, storage(m), name)
+            port = from_port(m, tensor, dtype)
+        else:
+            port = self.walk.declare(shape, dtype, name)
+            tensor = port.tensor
+        self.walk.graph.inputs.append(tensor)
+        self.inputs.append(_port(tensor.name, port, coding, example.dtype, moved, unsigned))
         return reals(m.value(m.permute(port, _FROM_CHANNELS_LAST)) if moved else port, coding)
 
     def _read_state(
@@ -218,17 +238,22 @@ def _port(
     coding: Coding | None,
     torch_dtype: torch.dtype,
     channels_last: bool,
+    unsigned: bool = False,
 ) -> Port:
-    dtype = TORCH_TYPES[value.tensor.dtype]
+    dtype = torch.uint8 if unsigned else TORCH_TYPES[value.tensor.dtype]
     return Port(
         name,
         value.shape,
         dtype,
         coding.scale if coding else None,
-        coding.zero_point if coding else None,
+        coding.zero_point + OFFSET * unsigned if coding else None,
         torch_dtype=None if torch_dtype == dtype else torch_dtype,
         channels_last=channels_last,
     )
+
+
+def _can_be_unsigned(m: Maths, dtype: torch.dtype, coding: Coding | None) -> bool:
+    return m.spec.support_integer() and dtype == (torch.int8 if coding else torch.uint8)
 
 
 def _empty(role: str, shape: Sequence[int]) -> str:

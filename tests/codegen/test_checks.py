@@ -111,7 +111,7 @@ def test_check_fails_until_a_changed_rule_is_reviewed(checkout, upstream):
     assert result.returncode == 0 and "now: REQUIRE(shift < most)" in result.stdout
     assert "TOSA 1.0: MUL in" in result.stdout.partition("Rules to review")[2]
     stored = "".join(path.read_text() for path in checkout.root.glob("specs/**/*.json"))
-    assert "most" not in stored and "shape1) !=" not in stored
+    assert "< most" not in stored and "shape1) !=" not in stored
 
     assert "Checks were not compared" in checkout.run("generate", TINY, "--reviewed", "mul").stdout
     result = checkout.run("generate", "--check")
@@ -146,4 +146,4 @@ def test_an_older_draft_is_flagged(checkout, upstream):
 def test_an_older_patch_release_is_flagged(upstream):
     older = upstream(("tosa.xml", 'patch="2"', 'patch="1"'))
     assert "is older" in tosagen("diff", TINY, older).stdout
-    assert "older" not in tosagen("diff", older, TINY).stdout
+    assert "is older" not in tosagen("diff", older, TINY).stdout

@@ -145,7 +145,9 @@ def test_one_edit_is_one_change(edit, forward, back, write):
 def test_a_patch_release_and_new_words_are_no_change(write):
     path = write(edited(('patch="2"', 'patch="3"'), ("The product", "A result")))
     assert changes(TINY, path) == {}
-    assert tosagen("diff", TINY, path).stdout == "TOSA 1.0.2 to 1.0.3: no changes in meaning\n"
+    heading, note = tosagen("diff", TINY, path).stdout.splitlines()
+    assert heading == "TOSA 1.0.2 to 1.0.3: no changes in meaning"
+    assert note.startswith("Checks were not compared")
 
 
 def test_renaming_a_type_variable_changes_no_row(write):

@@ -90,7 +90,7 @@ def test_hundreds_of_new_rows_make_a_diff_that_can_be_read(revision):
 
 def test_an_earlier_revision_of_the_draft_is_flagged(revision):
     assert "is older" in tosagen("diff", "1.1", revision(NEWEST - 1)).stdout
-    assert "older" not in tosagen("diff", revision(NEWEST - 1), revision(NEWEST)).stdout
+    assert "is older" not in tosagen("diff", revision(NEWEST - 1), revision(NEWEST)).stdout
 
 
 def test_a_future_operator_warns_at_generation_and_refuses_at_use(revision, write, tmp_path):

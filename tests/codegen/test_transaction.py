@@ -23,6 +23,14 @@ FAULTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, former)
+
+
 def strike(patch, fault, step):
     """Make `fault` happen just before the `step`th change to the disk."""
     steps = count()

@@ -62,7 +62,7 @@ def fault(graph, *versions):
 
 def refusal(graph):
     """Give the message with which our own checks refuse a graph: Arm's serializer is cut off."""
-    with mock.patch("tosagen.conversion.write", return_value=b""):
+    with mock.patch("tosagen.api.conversion.write", return_value=b""):
         try:
             converted(graph.flatbuffer, graph.version)
         except tosagen.TosagenError as error:

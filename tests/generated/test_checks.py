@@ -54,7 +54,7 @@ LIFTED = {
 
 BEYOND_8K = {
     "MAX_RANK": ("1.0+FP", lambda b: b.abs(b.input(*[1] * 7))),
-    "MAX_LOG2_SIZE": ("0.80+MI", lambda b: b.abs(b.input(2**15, 2**14))),
+    "MAX_LOG2_SIZE": ("0.80+MI", lambda b: b.abs(b.input(2**15, 2**15))),
     "MAX_STRIDE": (
         "0.80+MI",
         lambda b: b.max_pool2d(b.input(1, 1, 1, 1), (1, 1), (1, 8193), (0, 0, 0, 0)),

@@ -119,8 +119,8 @@ def test_a_vendors_limits_are_met_by_rewriting_or_named(tmp_path):
     (convolution,) = (o for o in read(program.flatbuffer).operators if o.op == "CONV2D")
     assert convolution.attributes["stride"] == [1, 1]
     assert sqnr(program.run(*inputs), model(*inputs)) >= 30
-    with pytest.raises(tosagen.TosagenError, match="last axis is at most 4, and here it is 8"):
-        lowered(model, inputs, spec(channels=4))
+    with pytest.raises(tosagen.TosagenError, match="rank is at most 3, and here it is 4"):
+        lowered(model, inputs, spec(rank=3))
 
 
 def test_convert_rewrites_a_file_for_an_npu():

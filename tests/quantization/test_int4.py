@@ -8,7 +8,6 @@ from torch.ao.quantization.fx import _decomposed  # noqa: F401
 import tosagen
 from tests.npu.vela import compile_for
 from tests.support.judge import export, validate
-from tosagen.quantizer.pt2e import convert_pt2e, prepare_pt2e
 from tosagen.wire.read import read
 
 Q = torch.ops.quantized_decomposed
@@ -118,7 +117,10 @@ def test_quantize_writes_int4_and_compensates_for_rounding(activations):
 def test_int4_by_module_and_through_pt2e():
     model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3)).eval()
     exported, spec, chosen = export(model, [X]), f"{SPEC}+int4", {"2": {"weights": torch.int4}}
-    prepared = prepare_pt2e(exported.module(), tosagen.TosaQuantizer(spec, modules=chosen))
+    quantizer = tosagen.TosaQuantizer(spec, modules=chosen)
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    prepared = prepare_pt2e(exported.module(), quantizer)
     prepared(X)
     through_pt2e = export(convert_pt2e(prepared), [X])
     for quantized in (

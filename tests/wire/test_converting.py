@@ -178,7 +178,7 @@ def test_0_80_shape_values_become_shape_constants(width):
         ["x"],
         ["c", "d"],
     )
-    flatbuffer = convert(source, "TOSA-1.0+INT").flatbuffer
+    flatbuffer = convert(source, "TOSA-1.1+INT").flatbuffer  # In 1.0, no port is a shape.
     assert {each["op"] for each in entry(decode(flatbuffer))["operators"]} == {"CONST_SHAPE"}
     assert [r.tolist() for r in run(source, np.zeros((4, 7), np.int8))] == [[2, 3], 7]
 

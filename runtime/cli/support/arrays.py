@@ -27,7 +27,9 @@ def read_appended(path: str) -> list[dict[str, NDArray]]:
             return [{name: np.asarray(loaded[name]) for name in loaded.files}]
         arrays = [loaded]
         while file.peek(1):
-            arrays.append(np.lib.format.read_array(file, allow_pickle=False))
+            arrays.append(np.load(file, allow_pickle=False))
+            if not isinstance(arrays[-1], np.ndarray):
+                raise TosagenError("an archive was saved into it after an array; save all in one call")
         return [{"arr_0": array} for array in arrays]
 
 

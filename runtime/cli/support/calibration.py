@@ -22,6 +22,7 @@ from tosagen.cli.support.arrays import (
 from tosagen.cli.support.samples import Sample, tensor_inputs
 from tosagen.core.graph import NDArray
 from tosagen.errors import TosagenError
+from tosagen.quantizer.ports import PortSetting
 from tosagen.quantizer.samples import as_items, in_batches
 
 _TORCH_FILES = (".pt", ".pth")
@@ -29,10 +30,15 @@ _Record = dict[str, NDArray]
 """Arrays that were saved together, with one or more samples of each input."""
 
 
-def load_calibration(path: str, exported: ExportedProgram, channels_last: bool) -> list[Sample]:
+def load_calibration(
+    path: str, exported: ExportedProgram, channels_last: bool, ports: Mapping[str, PortSetting]
+) -> list[Sample]:
     """Give the samples, regrouped into batches of the export's size."""
     examples = tensor_inputs(exported)
-    inputs = [_Input(name, example, channels_last) for name, example in examples.items()]
+    inputs = [
+        _Input(name, example, channels_last, ports.get(name, PortSetting()))
+        for name, example in examples.items()
+    ]
     for file in _files_in(path) if os.path.isdir(path) else [path]:
         with _about(file):
             from_torch = file.lower().endswith(_TORCH_FILES)
@@ -51,8 +57,10 @@ def load_calibration(path: str, exported: ExportedProgram, channels_last: bool) 
 class _Input:
     """Collects the items of one input's batches."""
 
-    def __init__(self, name: str, example: torch.Tensor, channels_last: bool) -> None:
-        self.name, self._example = name, example
+    def __init__(
+        self, name: str, example: torch.Tensor, channels_last: bool, port: PortSetting
+    ) -> None:
+        self.name, self._example, self._port = name, example, port
         self._shape = tuple(example.shape) or (1,)
         self._moved = (self._shape[0], *self._shape[2:], *self._shape[1:2])
         self._channels_last = channels_last and example.ndim == 4
@@ -63,6 +71,8 @@ class _Input:
             )
 
     def add(self, array: NDArray) -> None:
+        if array.dtype.name in ("int8", "uint8", "int16"):
+            array = self._port.decode(torch.from_numpy(array.astype(array.dtype.name))).numpy()
         floats, dtype = self._example.is_floating_point(), self._example.dtype
         if array.dtype.kind not in ("f" if floats else "iub"):
             advice = "; save them as the model takes them, scaled and normalised" if floats else ""

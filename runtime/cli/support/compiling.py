@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tosagen.api.conversion import convert
+from tosagen.api.loading import program_of
 from tosagen.cli.support.compilation import Compilation
 from tosagen.cli.support.lowering_job import LoweringJob, Model
 from tosagen.cli.support.summary import Summary
@@ -43,10 +44,11 @@ class CompileJob:
         )
         if model is None:
             with opened(job.model) as flatbuffer:
-                result.summary = Summary(job.model, convert(flatbuffer, job.spec), [])
+                converted = convert(flatbuffer, job.spec, shapes=job.shapes).flatbuffer
+            result.summary = Summary(job.model, program_of(converted, job.spec), [])
         elif self.form != "pte" or needs_whole:
             path = os.path.join(self.folder, f"{self._name}.tosa")
-            result.summary = Summary(path, *job.lower(model, hook, self.begin))
+            result.summary = Summary(path, *job.lower(model, hook, self.begin), model.chosen)
             result.files[f"{self._name}.tosa"] = result.summary.program.flatbuffer
         if not result.ok:
             result.files.clear()

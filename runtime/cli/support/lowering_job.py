@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import click
+import torch
 from torch.export import ExportedProgram
 
 import tosagen
@@ -25,6 +28,7 @@ from tosagen.core.specification import TosaSpecification
 from tosagen.errors import TosagenError
 from tosagen.files import write_file
 from tosagen.program import Program
+from tosagen.quantizer.ports import Feedback, Ports
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Model:
     exported: ExportedProgram
     """What is to be lowered: `original`, or its quantised form."""
     samples: list[Sample]
+    chosen: Mapping[str, object] | None = None
+    """The modules' settings that --min-sqnr found."""
 
     def sample(self) -> Sample:
         return self.samples[0] if self.samples else example_sample(self.original)
@@ -43,6 +49,10 @@ class LoweringJob:
     model: str
     spec: TosaSpecification
     calibration: str | None
+    min_sqnr: float | None
+    ports: dict[str, dict[str, Any]]
+    feedback: Feedback
+    unsigned_ports: bool
     verify: bool
     tolerance: float | None
     shapes: Shapes | None
@@ -51,12 +61,18 @@ class LoweringJob:
     trace: str | None
     test_dir: str | None
 
+    def __post_init__(self) -> None:
+        asked = {"--port": self.ports, "--feedback": self.feedback}
+        for flag, given in (asked | {"--min-sqnr": self.min_sqnr is not None}).items():
+            if given and self.calibration is None:
+                raise click.UsageError(f"{flag} is for quantising, and so needs --calibration")
+
     def run(self, output: str, begin: Callable[[str], None]) -> Summary:
         """Do the job, telling `begin` of each step. The main file is written last."""
         self.check_paths(output)
         hook = tosagen.DebugHook() if self.trace else None
         model = self.load(begin)
-        summary = Summary(output, *self.lower(model, hook, begin))
+        summary = Summary(output, *self.lower(model, hook, begin), model.chosen)
         if summary.ok:
             begin("Writing")
             self.write_by_products(model, summary.program, hook)
@@ -70,8 +86,22 @@ class LoweringJob:
         if self.calibration is None or is_dynamic(list(user_inputs(original).values())):
             return Model(original, original, [])
         begin("Quantising")
-        samples = load_calibration(self.calibration, original, self.channels_last)
-        return Model(original, self._quantize(original, samples), samples)
+        if is_quantized(original.graph):
+            raise TosagenError(f"{self.model} is already quantised, so leave out --calibration")
+        ports = {n: p | {"dtype": getattr(torch, p["dtype"])} for n, p in self.ports.items()}
+        codings = Ports(original, ports, self.feedback).settings
+        samples = load_calibration(self.calibration, original, self.channels_last, codings)
+        calls = [as_call(original, sample) for sample in samples]
+        quantized = tosagen.quantize(
+            original,
+            calls,
+            self.spec,
+            min_sqnr_db=self.min_sqnr,
+            ports=ports,
+            feedback=self.feedback,
+        )
+        chosen = None if self.min_sqnr is None else tosagen.chosen_modules(quantized)
+        return Model(original, quantized, samples, chosen)
 
     def lower(
         self, model: Model, hook: DebugHook | None, begin: Callable[[str], None]
@@ -79,7 +109,11 @@ class LoweringJob:
         """Give the program, and its outputs' errors if it is to be verified."""
         begin("Lowering")
         program = tosagen.lower(
-            model.exported, self.spec, debug_hook=hook, channels_last=self.channels_last
+            model.exported,
+            self.spec,
+            debug_hook=hook,
+            channels_last=self.channels_last,
+            unsigned_ports=self.unsigned_ports,
         )
         if not self.verify and self.tolerance is None:
             return program, []
@@ -100,12 +134,6 @@ class LoweringJob:
                 raise TosagenError(f"cannot create {self.test_dir}: {error.strerror}") from None
         for path, content in contents.items():
             write_file(path, content)
-
-    def _quantize(self, exported: ExportedProgram, samples: list[Sample]) -> ExportedProgram:
-        if is_quantized(exported.graph):
-            raise TosagenError(f"{self.model} is already quantised, so leave out --calibration")
-        calls = [as_call(exported, sample) for sample in samples]
-        return tosagen.quantize(exported, calls, self.spec)
 
     def check_paths(self, *outputs: str) -> None:
         """Refuse at once what would fail, or destroy a file, after all the work."""

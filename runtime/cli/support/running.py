@@ -8,10 +8,12 @@ import numpy as np
 from tosagen.cli.support.arrays import match_arrays, npz_bytes, read_arrays
 from tosagen.cli.support.tosa_file import opened
 from tosagen.conversion.sizes import read_static
+from tosagen.conversion.unsigned import unsigned_ports
 from tosagen.core.dtypes import NUMPY_TYPES, is_float
-from tosagen.core.graph import NDArray, Tensor
+from tosagen.core.graph import NDArray
 from tosagen.errors import TosagenError
 from tosagen.files import write_file
+from tosagen.generated.enums import DType
 from tosagen.reference.model import ReferenceModel
 from tosagen.wire.read import read, unsized_tensors
 from tosagen.wire.write import write
@@ -27,7 +29,11 @@ def run_file(file: str, input_files: Sequence[str], output: str) -> dict[str, ND
     if unsized_tensors(graph):
         shapes = {tensor.name: given[tensor.name].shape for tensor in graph.inputs}
         flatbuffer = write(read_static(flatbuffer, None, shapes))
-    arrays = ReferenceModel(flatbuffer).run([_cast(t, given[t.name]) for t in graph.inputs])
+    unsigned = unsigned_ports(graph)
+    types = {t: DType.UINT8 if t in unsigned else t.dtype for t in (*graph.inputs, *graph.outputs)}
+    inputs = [_cast(t.name, types[t], given[t.name]) for t in graph.inputs]
+    arrays = ReferenceModel(flatbuffer).run(inputs)
+    arrays = [a.view(NUMPY_TYPES[types[t]]) for t, a in zip(graph.outputs, arrays, strict=True)]
     # NumPy's files have no bfloat16 or 8-bit floats, all of which float32 holds exactly.
     results = {
         tensor.name: array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
@@ -55,17 +61,15 @@ def _read_inputs(paths: Sequence[str], names: Sequence[str]) -> dict[str, NDArra
     return dict(zip(names, arrays, strict=True))
 
 
-def _cast(port: Tensor, array: NDArray) -> NDArray:
+def _cast(name: str, dtype: DType, array: NDArray) -> NDArray:
     """Floats are rounded to the port's type. Integers must stay as they are."""
-    subject = f"the input {port.name!r} is {port.dtype}"
+    subject = f"the input {name!r} is {dtype}"
     if array.dtype.kind not in "fiub":
         raise TosagenError(f"{subject}, and got {array.dtype}")
     with np.errstate(all="ignore"):
-        result = array.astype(NUMPY_TYPES[port.dtype])
-        lost = (
-            np.isfinite(array) & ~np.isfinite(result) if is_float(port.dtype) else result != array
-        )
+        result = array.astype(NUMPY_TYPES[dtype])
+        lost = np.isfinite(array) & ~np.isfinite(result) if is_float(dtype) else result != array
     if lost.any():
-        advice = "" if is_float(port.dtype) else "; a quantised port takes integer codes"
+        advice = "" if is_float(dtype) else "; a quantised port takes integer codes"
         raise TosagenError(f"{subject}, which cannot hold {array[lost].flat[0]}{advice}")
     return result

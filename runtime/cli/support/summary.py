@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from math import isfinite
 from typing import Any
@@ -16,6 +17,7 @@ class Summary:
     file: str
     program: Program
     errors: list[OutputError]
+    chosen: Mapping[str, object] | None = None
 
     @property
     def ok(self) -> bool:
@@ -31,6 +33,7 @@ class Summary:
             "inputs": [_port_facts(port) for port in program.inputs],
             "outputs": [_port_facts(port) for port in program.outputs],
             "operators": dict(program.operator_counts.most_common()),
+            **({} if self.chosen is None else {"modules": _type_names(self.chosen)}),
             "verification": [
                 # JSON has no infinity.
                 {**asdict(e), "error": e.error if isfinite(e.error) else None, "ok": e.ok}
@@ -45,11 +48,16 @@ class Summary:
             *(("input", _port_text(port)) for port in program.inputs),
             *(("output", _port_text(port)) for port in program.outputs),
             ("operators", f"{counts.total()}: {each}"),
+            *([] if self.chosen is None else [("modules", repr(self.chosen))]),
             *(("verified", str(error)) for error in self.errors),
             *(("warning", f"{e.output}: {e.warning}") for e in self.errors if e.warning),
         ]
         heading = f"{self.file}: {program.spec}, {len(program.flatbuffer):,} bytes"
         return "\n".join([heading, *(f"  {label:<10} {text}" for label, text in rows)])
+
+
+def _type_names(chosen: Mapping[str, object]) -> dict[str, str]:
+    return {path: str(dtype).removeprefix("torch.") for path, dtype in chosen.items()}
 
 
 def _port_facts(port: Port) -> dict[str, Any]:

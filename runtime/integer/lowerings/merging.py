@@ -53,7 +53,8 @@ def merge(call: Call, *arguments: Any) -> Outcome:
         torch.tensor(x or 0, dtype=torch.float64) if at in numbers else x
         for at, x in enumerate(arguments)
     ]
-    given: list[Real] = [x for x in leaves([args[at] for at in places]) if x.numel()]
+    operands = leaves(args[at] for at in places)
+    given: list[Real] = [x for x in operands if isinstance(x, RealTensor) and x.numel()]
     data = limit_masks(m, given, call.softmax_ahead, added=False) if call.softmax_ahead else given
     coding = call.destination or _common_coding(call, data)
 

@@ -1,0 +1,113 @@
+"""Asking for an accuracy."""
+
+import io
+import re
+
+import pytest
+import torch
+from torch import nn, randn
+
+import tosagen
+from tests.npu.vela import compile_for
+from tests.quantization.helpers import INT, INT16, Net, lower, sqnr
+from tests.support.judge import export
+
+
+class Difference(nn.Module):
+    """What it gives is far smaller than the tensors inside it, and so needs finer steps there."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(32, 32), nn.Linear(32, 32)
+        self.second.load_state_dict(self.first.state_dict())
+        self.first.bias.data += 3
+        self.second.bias.data += 3
+
+    def forward(self, x):
+        return x + self.first(x) * 8 - self.second(x) * 8
+
+
+@pytest.fixture(scope="module")
+def case():
+    torch.manual_seed(0)
+    layers = [layer for _ in range(3) for layer in (nn.Linear(32, 32), nn.ReLU())]
+    model = nn.Sequential(*layers[:4], Difference(), *layers[4:]).eval()
+    model[4].second.weight.data *= 0.99
+    samples = list(randn(8, 64, 32))
+    return model, export(model, samples[:1]), samples
+
+
+def measured(run, case):
+    model, _, samples = case
+    return sqnr(torch.cat([run(x) for x in samples]), model(torch.cat(samples)))
+
+
+def test_only_what_the_goal_needs_is_widened_and_can_be_passed_back(case):
+    _, exported, samples = case
+    plain = measured(tosagen.quantize(exported, samples, INT16).module(), case)
+    quantized = tosagen.quantize(exported, samples, INT16, min_sqnr_db=plain + 5)
+    program = lower(quantized, INT16)
+    assert measured(quantized.module(), case) >= plain + 5
+    assert measured(lambda x: program.run(x)[0], case) >= plain + 4
+    torch.export.save(quantized, saved := io.BytesIO())
+    chosen = tosagen.chosen_modules(torch.export.load(saved))
+    assert chosen and all(path.startswith("4") for path in chosen)
+    again = tosagen.quantize(exported, samples, INT16, modules=chosen)
+    assert lower(again, INT16).flatbuffer == program.flatbuffer
+
+
+@pytest.mark.parametrize("spec", [INT, INT16])
+def test_a_goal_that_int8_meets_widens_nothing(case, spec):
+    _, exported, samples = case
+    quantized = tosagen.quantize(exported, samples, spec, min_sqnr_db=1)
+    assert tosagen.chosen_modules(quantized) == {}
+    plain = tosagen.quantize(exported, samples, spec)
+    assert lower(quantized, spec).flatbuffer == lower(plain, spec).flatbuffer
+
+
+def test_the_users_own_settings_are_kept(case):
+    _, exported, samples = case
+    own = {"4.first": {"per_channel": False}, "0": torch.int16}
+    quantized = tosagen.quantize(exported, samples, INT16, modules=own, min_sqnr_db=30)
+    again = tosagen.quantize(
+        exported, samples, INT16, modules=own | tosagen.chosen_modules(quantized)
+    )
+    assert lower(again, INT16).flatbuffer == lower(quantized, INT16).flatbuffer
+
+
+@pytest.mark.parametrize(("spec", "blamed"), [(INT, "activations of 4"), (INT16, "weights of")])
+def test_a_goal_out_of_reach_gives_the_best_figure_and_the_layers_to_blame(case, spec, blamed):
+    _, exported, samples = case
+    with pytest.raises(tosagen.TosagenError, match=f"noise comes from the {blamed}") as caught:
+        tosagen.quantize(exported, samples, spec, min_sqnr_db=90)
+    assert ("without +int16" in str(caught.value)) == (spec == INT)
+    best = float(re.search(r"samples is ([\d.]+) dB", str(caught.value))[1])
+    reached = tosagen.quantize(exported, samples, spec, min_sqnr_db=best - 0.1)
+    assert measured(reached.module(), case) >= best - 0.1
+
+
+def test_a_module_that_the_npu_cannot_run_in_int16_stays_in_int8():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 8), Net(lambda m, x: (x * 40).floor() / 40), nn.Linear(8, 8))
+    exported, samples = export(model, [x := randn(256, 8)]), [x]
+    wide = tosagen.quantize(exported, samples, "ethos-u55-128", activations=torch.int16)
+    assert not tosagen.check(wide, "ethos-u55-128").ok
+    with pytest.raises(tosagen.TosagenError, match="cannot run these in int16: 1"):
+        tosagen.quantize(exported, samples, "ethos-u55-128", min_sqnr_db=41)
+    compile_for(
+        "ethos-u85-256",
+        tosagen.lower(
+            tosagen.quantize(exported, samples, "ethos-u85-256", min_sqnr_db=41), "ethos-u85-256"
+        ).flatbuffer,
+    )
+
+
+def test_bad_requests_say_why(case):
+    _, exported, samples = case
+    for goal in ("25", float("nan")):
+        with pytest.raises(tosagen.TosagenError, match="finite number"):
+            tosagen.quantize(exported, samples, INT16, min_sqnr_db=goal)
+    with pytest.raises(tosagen.TosagenError, match="needs a float output"):
+        tosagen.quantize(export(torch.argmax, samples[:1]), samples, INT16, min_sqnr_db=20)
+    with pytest.raises(tosagen.TosagenError, match="not one that quantize gave"):
+        tosagen.chosen_modules(exported)

@@ -17,6 +17,7 @@ from tosagen.errors import TosagenError
 from tosagen.qdq.coding import Coding
 from tosagen.qdq.lookahead import readers
 from tosagen.quantizer.annotation import Annotation, Edge, WeightSite
+from tosagen.quantizer.attention import attention_watchers
 from tosagen.quantizer.bias_correction import BiasCorrection
 from tosagen.quantizer.calibration import Calibration, OutlierSearch
 from tosagen.quantizer.channels import find_channels
@@ -90,9 +91,9 @@ class Pipeline:
             for channels in find_channels(model.graph):
                 equalization.equalize(channels)
         calibration, correction = Calibration(annotation), BiasCorrection(model, annotation)
-        usual, search = merged(calibration.watchers, correction.watchers), OutlierSearch(
-            model.graph
-        )
+        usual = merged(calibration.watchers, correction.watchers)
+        search = OutlierSearch(model.graph)
+        usual = merged(usual, attention_watchers(model.graph) if equalization else {})
         watchers = merged(usual, search.watchers if self._has_outliers is None else {})
         runs = Runner(model).run(progress(self.samples, "Calibrating"), watchers)
         for count, _ in enumerate(runs, 1):

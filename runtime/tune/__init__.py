@@ -1,18 +1,24 @@
 """Recast a graph, exactly, in forms that its NPU runs faster."""
 
+from functools import partial
+
 from tosagen.core.graph import Operator, Tensor, TosaGraph
 from tosagen.legalize.measures import kernel_of
 from tosagen.legalize.rewriter import Rewriter
 from tosagen.legalize.windows import sideways
 from tosagen.simplify import simplify
+from tosagen.simplify.editing import count_uses
 from tosagen.tune.channels import drop_idle_channels
+from tosagen.tune.lone_rescales import multiply_instead
 from tosagen.tune.thin_inputs import fill_input_lanes
 
 _WINDOWED = ("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D")
 
 
 def tune(graph: TosaGraph) -> TosaGraph:
-    """Rewrite a simplified graph in place, if its target is an NPU."""
+    """Rewrite a simplified graph in place. Only a named NPU's gets other layers."""
+    if any(operator.op == "RESCALE" for operator in graph.operators):
+        Rewriter(graph).run(partial(multiply_instead, count_uses(graph)))
     if graph.spec.npu is None:
         return graph
     drop_idle_channels(graph)

@@ -22,6 +22,7 @@ from tosagen.lowerings.nn.attention import group_heads, ungroup_heads
 from tosagen.lowerings.nn.dropout import refuse_training
 from tosagen.maths import Array, Maths, Value
 from tosagen.maths.value import collapse
+from tosagen.qdq.attention import has_small_weights
 from tosagen.qdq.lookahead import SoftmaxAhead
 
 
@@ -36,10 +37,13 @@ def weighted_sum(
     values = operand(m, values)
     precise = values.width != torch.int8
     with m.graph.attributed_to(weights.origin):
-        terms = weights.terms_16(m) if precise else weights.terms_8(m)
-    mixed = replace(_by_shared_head(m, terms, values), low_precision=False)
+        fine = has_small_weights(call.origin)
+        parts = [weights.terms_16(m)] if precise else weights.terms_8(m, fine)
+    mixed, *rest = (replace(_by_shared_head(m, p, values), low_precision=False) for p in parts)
+    for remainders in rest:
+        mixed = combine(m, "ADD", mixed, remainders, mixed.scale)
     with m.graph.attributed_to(weights.origin):
-        inverse = inverse_root(m, weights.sums(m, terms), 1, precise, call.unit / mixed.scale)
+        inverse = inverse_root(m, weights.sums(m, *parts), 1, precise, call.unit / mixed.scale)
     if alive is not None:
         inverse = inverse.moved(m.mul(inverse.data, m.cast(alive, torch.int32)))
     result = multiply(m, mixed, inverse, reach=1.02 * values.peak * values.scale)

@@ -36,6 +36,7 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
     # Precise deviations get as many bits as let a row be shifted up until its squares fill the sum.
     unit = x.scale * power_above(reach / x.scale / 2 ** min(22, 29 - log2(length) / 2))
     if centre:
+        x = x.at(m, unit) if precise and x.width == torch.int32 else x
         mean = total(m, x, -1).times(1 / length)
         x = combine(m, "SUB", x, replace(mean, low_precision=not precise), unit)
     if precise:
@@ -48,7 +49,9 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
         squares = Fixed(m.value(sums), step, 0, 1, 2**31 - 1)
     inverse = inverse_root(m, squares.times(1 / length), 2, precise, call.unit / deviations.scale)
     y = multiply(m, deviations, inverse, reach=1.25 * sqrt(length))
-    return replace(y.moved(m.reshape(y.data, shape)), low_precision=not precise)
+    # Every row now has one size, so among 8-bit layers 16 bits are enough again.
+    short = length <= _MOST_LOW_PRECISION_LENGTH and (call.analysis.is_8_bit or not precise)
+    return replace(y.moved(m.reshape(y.data, shape)), low_precision=short)
 
 
 def _precise_squares(m: Maths, x: Fixed, reach: float, eps: float) -> tuple[Fixed, Fixed]:

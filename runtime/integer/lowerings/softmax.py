@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from math import exp, floor, log
 
 import torch
@@ -60,14 +61,18 @@ class Softmax(Quantized):
             gaps = gaps.saturated(m, 3 * offset)
         return combine(m, "ADD", gaps, offset) if offset else gaps
 
-    def terms_8(self, m: Maths) -> Fixed:
-        """The exponentials in int8, scaled so that each row's largest is 1."""
-        step = _CUTOFF_8 / 255
+    def terms_8(self, m: Maths, with_remainders: bool) -> list[Fixed]:
+        """The exponentials in int8, with each row's largest as 1, and what rounding left of them."""
+        step = (_CUTOFF_16 if with_remainders else _CUTOFF_8) / 255
         step = self.scores.scale if self.scores.width == torch.int8 else step
         index = self.gaps(m).quantize(m, Coding.of(torch.int8, step, 127))
         coding = Coding.covering(torch.int8, 0, 1)
         entries = coding.exact(index.decode(INT8_CODES).exp()).numpy()
-        return Fixed.of(lookup(m, index.data, entries), coding)
+        parts = [Fixed.of(lookup(m, index.data, entries.round()), coding)]
+        if with_remainders:
+            fine = Coding.of(torch.int8, coding.scale / 254)
+            parts.append(Fixed.of(lookup(m, index.data, (entries - entries.round()) * 254), fine))
+        return parts
 
     def terms_16(self, m: Maths, power: float = 1.0) -> Fixed:
         """The same in int16, raised to `power`."""
@@ -91,9 +96,9 @@ class Softmax(Quantized):
         roots = self.terms_16(m, 0.5)
         return multiply(m, roots, roots)
 
-    def sums(self, m: Maths, terms: Fixed) -> Fixed:
+    def sums(self, m: Maths, *parts: Fixed) -> Fixed:
         """Each row's total, which its largest term makes at least 1."""
-        sums = total(m, terms, self.dim)
+        sums = reduce(partial(combine, m, "ADD"), (total(m, part, self.dim) for part in parts))
         return replace(sums, low=max(floor(exp(-0.1) / sums.scale), 1))
 
 

@@ -7,6 +7,8 @@ import torch
 MARK = "tosagen_mark"
 FOLDED = "tosagen_folded"
 """On a layer: the module stack of the batch norm that was folded into it."""
+BRANCH = "tosagen_branch"
+"""On a product that only serves to equalise its operand, which it takes unquantised."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tosagen.qdq.lookahead import readers
 from tosagen.quantizer.annotation import Annotation, Edge, WeightSite
 from tosagen.quantizer.attention import attention_watchers
 from tosagen.quantizer.bias_correction import BiasCorrection
+from tosagen.quantizer.branches import add_branches, drop_idle_branches
 from tosagen.quantizer.calibration import Calibration, OutlierSearch
 from tosagen.quantizer.channels import find_channels
 from tosagen.quantizer.compensation import Moments
@@ -100,6 +101,7 @@ class Pipeline:
             if search.found:
                 self._has_outliers = True
                 _keep_joined_layers_wide(self.model)
+                add_branches(self.model)
                 return self.calibrate(settings)
             if count == _SEARCHED_SAMPLES:
                 watchers |= {node: usual.get(node, []) for node in search.watchers}
@@ -113,6 +115,7 @@ class Pipeline:
         rounded = self._round(calibrated)
         calibrated.correction.apply(rounded)
         insert_nodes(calibrated.model, calibrated.annotation, calibrated.codings, rounded)
+        drop_idle_branches(calibrated.model)
         return calibrated.model
 
     def _round(self, calibrated: Calibrated) -> dict[Edge, Rounded]:

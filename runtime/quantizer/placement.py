@@ -29,7 +29,7 @@ from tosagen.quantizer.editing import (
     varying_nodes,
 )
 from tosagen.quantizer.hints import RangeHint
-from tosagen.quantizer.marks import MARK
+from tosagen.quantizer.marks import BRANCH, MARK
 from tosagen.quantizer.masks import MaskAnalysis
 from tosagen.quantizer.settings import Settings
 
@@ -169,6 +169,8 @@ class Placement:
         """Whether `user` takes `node` as it was computed, unquantised."""
         if MARK in node.meta or not (self.is_quantized(node) and self.is_quantized(user)):
             return False
+        if BRANCH in user.meta:
+            return True
         kind, consumer, alone = name(node), name(user), len(node.users) == 1
         if self._is_epilogue(user) or self._roots.get(user, user) is self._roots.get(node):
             return all(self._roots.get(n) is self._roots.get(user) for n in node.users)

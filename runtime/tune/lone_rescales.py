@@ -33,6 +33,8 @@ def multiply_instead(uses: Counter[Tensor], r: Rewriter, operator: Operator) -> 
 def _is_lone(uses: Counter[Tensor], rescale: Operator) -> bool:
     x, given = rescale.inputs[0], rescale.arguments
     shared = x.producer is not None and x.producer.op in _ARITHMETIC and uses[x] > 1
-    plain = given["scale32"] and not given["per_channel"] and given["rounding_mode"] == "SINGLE_ROUND"
+    plain = (
+        given["scale32"] and not given["per_channel"] and given["rounding_mode"] == "SINGLE_ROUND"
+    )
     known = all(tensor.data is not None for tensor in rescale.inputs[1:])
     return bool(shared and plain and known and prod(x.shape) >= _LEAST_ELEMENTS)

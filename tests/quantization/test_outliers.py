@@ -40,6 +40,12 @@ def after_a_norm():
     return model, (2, 20, 256)
 
 
+def beside_a_residual_sum():
+    parts = {"norm": nn.LayerNorm(256), "linear": nn.Linear(256, 256), "out": nn.LayerNorm(256)}
+    with_outlier(parts["norm"], parts["linear"])
+    return Net(lambda m, x: m.out((y := m.norm(x)) + 9 * m.linear(y))[..., 4:], **parts), (40, 256)
+
+
 def through_a_gate():
     parts = {"gate": nn.Linear(16, 256), "up": nn.Linear(16, 256), "down": nn.Linear(256, 16)}
     with_outlier(parts["up"], parts["down"])
@@ -66,7 +72,14 @@ def between_convolutions():
 
 
 @pytest.mark.parametrize(
-    "build", [after_a_norm, through_a_gate, through_grouped_attention, between_convolutions]
+    "build",
+    [
+        after_a_norm,
+        beside_a_residual_sum,
+        through_a_gate,
+        through_grouped_attention,
+        between_convolutions,
+    ],
 )
 def test_an_outlier_channel_moves_into_the_weights(build, monkeypatch):
     model, shape = build()
@@ -122,3 +135,21 @@ def test_compensation_lowers_the_error_on_correlated_inputs(largest):
     careful = moments.round(weight, nearest, largest)
     plain, better = (sqnr(unseen @ w.reals().T, unseen @ weight.T) for w in (nearest, careful))
     assert better > plain + 5 and careful.codes.abs().max() <= largest
+
+
+@pytest.mark.parametrize("written_out", [False, True])
+def test_small_attention_weights_beside_a_sink_are_kept(written_out):
+    """The first key draws most of each row and has no value, so the small weights say it all."""
+
+    def forward(m, x, q, k, v):
+        if written_out:
+            return m.layer(x), (q @ k.mT / 2).softmax(-1) @ v
+        return m.layer(x), F.scaled_dot_product_attention(q, k, v)
+
+    q, k, v = (randn(1, 2, 200, 4) * size for size in (0.1, 0.1, 1))
+    q[..., 0], k[..., 0, 0], v = 3.6, 3.6, (v + 1).index_fill(2, torch.tensor(0), 0)
+    x = randn(40, 256).index_fill(1, torch.tensor(0), 0)
+    x[0, 0] = 1000
+    model, inputs = Net(forward, layer=nn.Linear(256, 4)), (x, q, k, v)
+    program = lower(tosagen.quantize(export(model, inputs), [inputs], INT), INT)
+    assert sqnr(program.run(*inputs)[1], model(*inputs)[1]) > 28

@@ -29,7 +29,9 @@ def read_appended(path: str) -> list[dict[str, NDArray]]:
         while file.peek(1):
             arrays.append(np.load(file, allow_pickle=False))
             if not isinstance(arrays[-1], np.ndarray):
-                raise TosagenError("an archive was saved into it after an array; save all in one call")
+                raise TosagenError(
+                    "an archive was saved into it after an array; save all in one call"
+                )
         return [{"arr_0": array} for array in arrays]
 
 

@@ -21,8 +21,8 @@ def unsigned_ports(graph: TosaGraph) -> set[Tensor]:
         if operator.op in _MOVE_BITS and read:
             source |= dict.fromkeys(operator.outputs, read[0])
         else:
-            (unsigned if operator.arguments.get("input_unsigned") else signed).update(read)
-        if operator.arguments.get("output_unsigned"):
+            (unsigned if operator.attributes.get("input_unsigned") else signed).update(read)
+        if operator.attributes.get("output_unsigned"):
             unsigned.update(operator.outputs)
     ports = (port for port in (*graph.inputs, *graph.outputs) if port.dtype == DType.INT8)
     return {port for port in ports if source.get(port, port) in unsigned - signed}

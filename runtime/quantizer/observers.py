@@ -11,6 +11,7 @@ from tosagen.quantizer.hints import RangeHint
 
 _SMALLEST_SCALE = 2.0**-60
 _CANDIDATES = 48
+_LEAST_COVERED = 0.75
 
 
 class CalibrationObserver(pt2e.HistogramObserver):  # type: ignore[misc]
@@ -55,7 +56,11 @@ class TrainingObserver(pt2e.MovingAverageMinMaxObserver):  # type: ignore[misc]
         self.hint = hint
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        super().forward(self.hint.sample(x))
+        sample = self.hint.sample(x)
+        super().forward(sample)
+        if sample.numel():  # What is clipped gets no gradient, so a range must not lag far behind.
+            self.min_val.clamp_(max=_LEAST_COVERED * sample.min())
+            self.max_val.clamp_(min=_LEAST_COVERED * sample.max())
         return x
 
     def calculate_qparams(self) -> Any:

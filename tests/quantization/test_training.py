@@ -12,7 +12,7 @@ from tests.support.judge import export
 
 def shared_convolution():
     parts = {"conv": nn.Conv2d(3, 3, 1), "norm": nn.BatchNorm2d(3)}
-    return Net(lambda m, x: m.norm(y := m.conv(x)) + y, **parts)
+    return Net(lambda m, x: m.norm(y := m.conv(x)) + y / 10, **parts)
 
 
 def starting_at_zero():

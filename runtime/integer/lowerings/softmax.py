@@ -62,7 +62,7 @@ class Softmax(Quantized):
         return combine(m, "ADD", gaps, offset) if offset else gaps
 
     def terms_8(self, m: Maths, with_remainders: bool) -> list[Fixed]:
-        """The exponentials in int8, with each row's largest as 1, and what rounding left of them."""
+        """The exponentials in int8, with each row's largest as 1, and their rounding errors."""
         step = (_CUTOFF_16 if with_remainders else _CUTOFF_8) / 255
         step = self.scores.scale if self.scores.width == torch.int8 else step
         index = self.gaps(m).quantize(m, Coding.of(torch.int8, step, 127))

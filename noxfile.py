@@ -127,16 +127,16 @@ def opinfo(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time tosagen beside ExecuTorch; or only some parts: nox -s bench -- lowering report"""
-    install(session, "-e", ".[test]", "matplotlib")
+    """Measure tosagen beside ExecuTorch; or only some parts: nox -s bench -- lowering"""
+    install(session, "-e", ".[test]", "matplotlib", "scikit-image", "uv")
     peer = Path(session.create_tmp()).resolve() / "executorch" / "bin" / "python"
     if not session.posargs or "executorch" in session.posargs:
         # It pins other versions of Arm's tools, so it needs an environment of its own.
-        session.run("python", "-m", "venv", str(peer.parents[1]))
+        session.run("python", "-m", "venv", "--without-pip", str(peer.parents[1]))
         pins = (ROOT / "constraints.txt").read_text().splitlines()
-        same = [pin for pin in pins if pin.startswith(("torch==", "transformers=="))]
-        requirements = ("executorch[ethos-u]==1.4.1", *same)
-        session.run(str(peer), "-m", "pip", "install", "-q", *requirements, external=True)
+        same = [pin for pin in pins if pin.startswith(("executorch==", "transformers=="))]
+        requirements = ("executorch[ethos-u]", "scikit-image", *same)
+        session.run("uv", "pip", "install", "-q", "--python", str(peer), *requirements)
     known = ("--peer-python", str(peer)) if peer.exists() else ()
     session.run("python", "-m", "benchmarks", *known, *session.posargs)
 

@@ -3,19 +3,23 @@
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from time import process_time
 from typing import Any, TypeVar
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 RESULTS = REPOSITORY / "benchmarks" / "results"
-SPECS = {"float": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT"}
-PEER_SPECS = SPECS | {"u55": "TOSA-1.0+INT+int16+int4+u55"}
+SPECS = {"float": "TOSA-1.0+FP", "u85": "ethos-u85-256", "u55": "ethos-u55-128"}
+"""tosagen's target in each mode. The modes of the NPUs are int8."""
+PEER_SPECS = SPECS | {"u85": "TOSA-1.0+INT+int16+int4", "u55": "TOSA-1.0+INT+int16+int4+u55"}
+SETTINGS = {"int8": None, "25 dB": 25, "int16": None}
+"""How the trained models are quantised, with the SQNR that is asked for."""
 
-_FORMAT = 1
+_FORMAT = 2
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Figures = dict[str, Any]
@@ -27,6 +31,12 @@ def timed(function: Callable[[], T]) -> tuple[T, float]:
     start = process_time()
     result = function()
     return result, process_time() - start
+
+
+def resident_bytes(field: str) -> int:
+    """Give this process's memory on Linux: "VmRSS" is what it has now, and "VmHWM" its peak."""
+    (kibibytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024
 
 
 def run(*command: object) -> str:
@@ -69,3 +79,9 @@ def store(name: str, key: str, figures: Figures) -> None:
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(stored, indent=1, sort_keys=True) + "\n")
     print(f"{name} {key}: {figures}", flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Write Markdown, with the first column on the left and the others, the figures, right."""
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

@@ -35,6 +35,13 @@ class _First(nn.Module):
         return self.inner(x)[0]
 
 
+class _Embedded(_First):
+    """Call a language model with its tokens already looked up."""
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.inner(inputs_embeds=x)[0]
+
+
 def _conv_bn(
     inputs: int,
     outputs: int,
@@ -124,10 +131,10 @@ def ds_cnn() -> Example:
     return _finish(nn.Sequential(*layers, *_classifier(64, 12)), torch.randn(1, 1, 49, 10))
 
 
-def lstm() -> Example:
-    """One stock LSTM layer, 16 steps, 40 to 128 features. Gives the output sequence."""
+def lstm(steps: int = 16) -> Example:
+    """One stock LSTM layer, 40 to 128 features. Gives the output sequence."""
     torch.manual_seed(0)
-    return _finish(_First(nn.LSTM(40, 128, batch_first=True)), torch.randn(1, 16, 40))
+    return _finish(_First(nn.LSTM(40, 128, batch_first=True)), torch.randn(1, steps, 40))
 
 
 def vit_tiny() -> Example:
@@ -196,6 +203,15 @@ def stack(blocks: int, width: int) -> Example:
         nn.init.normal_(norm.bias, 0, 0.1)
         layers += [nn.Linear(width, width), norm, nn.GELU()]
     return _finish(nn.Sequential(*layers), torch.randn(1, 8, width))
+
+
+@torch.no_grad()
+def without_lookup(example: Example) -> Example:
+    """Take a language model's embedding out of it, for an NPU that has no GATHER."""
+    module, (x,) = example
+    if x.is_floating_point():
+        return example
+    return _Embedded(module.inner).eval(), (module.inner.get_input_embeddings()(x),)
 
 
 def calibration_samples(inputs: tuple[torch.Tensor, ...]) -> list[tuple[torch.Tensor, ...]]:

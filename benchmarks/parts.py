@@ -3,13 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks.harness import REPOSITORY, SPECS, measure, run, store
+from benchmarks.harness import REPOSITORY, SETTINGS, SPECS, measure, run, store
 from benchmarks.inspection import inspect
+from benchmarks.models import MODELS
+from benchmarks.trained import TRAINED
 
 WRITERS = ("TOSA-0.80+MI", "TOSA-1.0+FP")
 """One target for each of the two writers."""
@@ -18,36 +20,45 @@ WRITERS = ("TOSA-0.80+MI", "TOSA-1.0+FP")
 @dataclass(frozen=True)
 class Options:
     models: list[str]
+    """Names from `MODELS` and from `TRAINED`."""
     folder: Path
-    """Holds both tools' files, and the programs that ExecuTorch quantised."""
+    """Holds both tools' files."""
     peer_python: Path | None
+
+    def among(self, names: Collection[str]) -> list[str]:
+        return [name for name in self.models if name in names]
 
 
 def executorch(options: Options) -> None:
     if options.peer_python is None:
         raise SystemExit("the executorch part needs --peer-python: a Python that has ExecuTorch")
-    for name in options.models:
+    for name in options.among(MODELS):
         for mode in SPECS:
             figures = measure("executorch", name, mode, options.folder, python=options.peer_python)
             files = [options.folder / file for file in figures.pop("files")]
             figures |= {"partitions": len(files)} | inspect(files, mode)
             store("executorch", f"{name} {mode}", figures)
+    for name in options.among(TRAINED):
+        store("executorch", name, measure("executorch_accuracy", name, python=options.peer_python))
 
 
 def lowering(options: Options) -> None:
-    for name in options.models:
-        if not (options.folder / f"{name}.pt2").exists():
-            raise SystemExit(f"{options.folder} lacks {name}.pt2: run the executorch part first")
-        for mode in (*SPECS, "int8-peer"):
+    for name in options.among(MODELS):
+        for mode in SPECS:
             figures = measure("lowering", name, mode, options.folder)
             file = options.folder / figures.pop("file")
-            if mode in SPECS:
-                figures |= inspect([file], mode)
-            store("tosagen", f"{name} {mode}", figures)
+            store("tosagen", f"{name} {mode}", figures | inspect([file], mode))
+
+
+def accuracy(options: Options) -> None:
+    for name in options.among(TRAINED):
+        for setting in SETTINGS:
+            store("tosagen", f"{name} {setting}", measure("accuracy", name, setting))
 
 
 def scaling(_: Options) -> None:
     store("tosagen", "scaling", measure("scaling", *WRITERS))
+    store("tosagen", "sequences", {steps: measure("sequences", steps) for steps in (50, 500)})
 
 
 def memory(_: Options) -> None:
@@ -84,5 +95,6 @@ def _time_module(*words: object) -> tuple[float, float]:
 
 
 PARTS: dict[str, Callable[[Options], None]] = {
-    part.__name__: part for part in (executorch, lowering, scaling, memory, imports, generation)
+    part.__name__: part
+    for part in (executorch, lowering, accuracy, scaling, memory, imports, generation)
 }

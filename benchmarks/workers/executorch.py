@@ -1,7 +1,6 @@
 """Time ExecuTorch on one model, in its own environment: MODEL MODE FOLDER.
 
-Writes each TOSA partition into FOLDER, and for int8 the quantised program too, so that tosagen is
-timed on the same graph.
+Writes each TOSA partition into FOLDER.
 """
 
 import json
@@ -44,8 +43,6 @@ def main(name: str, mode: str, folder: Path) -> None:
         exported, figures["quantize_seconds"] = timed(
             lambda: quantize(exported, samples, compile_spec)
         )
-    if mode == "int8":
-        torch.export.save(exported, folder / f"{name}.pt2")
     edge, seconds = timed(
         lambda: to_edge_transform_and_lower(
             exported,

@@ -1,39 +1,30 @@
-"""Time this process's first `tosagen.lower`: MODEL MODE FOLDER.
+"""Time this process's first way from an exported float program to a file: MODEL MODE FOLDER.
 
-MODE is "float", "int8" (quantised by tosagen) or "int8-peer" (the program that ExecuTorch
-quantised, from FOLDER). The file is written into FOLDER.
+The file is written into FOLDER.
 """
 
 import json
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from benchmarks.executorch_cast import define_executorch_cast
-from benchmarks.harness import SPECS, timed
-from benchmarks.models import MODELS
-from tosagen import lower
+from benchmarks.harness import SPECS, Figures, timed
+from benchmarks.models import MODELS, calibration_samples, without_lookup
+from tosagen import lower, quantize
 
 
 def main(name: str, mode: str, folder: Path) -> None:
-    spec = SPECS[mode.removesuffix("-peer")]
-    if mode == "int8-peer":
-        import_module("torch.ao.quantization.fx._decomposed")  # Defines the Q and DQ operators.
-        define_executorch_cast()
-        exported = torch.export.load(folder / f"{name}.pt2")
-    else:
-        module, inputs = MODELS[name]()
-        exported = torch.export.export(module, inputs)
-        if mode == "int8":
-            from tosagen import quantize
-
-            exported = quantize(exported, [inputs], spec)
-    flatbuffer, seconds = timed(lambda: lower(exported, spec).flatbuffer)
-    file = folder / f"tosagen-{name}-{mode}.tosa"
-    file.write_bytes(flatbuffer)
-    print(json.dumps({"seconds": seconds, "file": file.name}))
+    spec, example = SPECS[mode], MODELS[name]()
+    module, inputs = without_lookup(example) if mode == "u55" else example
+    exported = torch.export.export(module, inputs)
+    figures: Figures = {"file": f"tosagen-{name}-{mode}.tosa"}
+    if mode != "float":
+        samples = calibration_samples(inputs)
+        exported, figures["quantize_seconds"] = timed(lambda: quantize(exported, samples, spec))
+    flatbuffer, figures["seconds"] = timed(lambda: lower(exported, spec).flatbuffer)
+    (folder / figures["file"]).write_bytes(flatbuffer)
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

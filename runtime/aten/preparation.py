@@ -15,8 +15,9 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from tosagen.aten.aliases import all_write_backs
-from tosagen.aten.analysis import has_autocast, is_quantized
+from tosagen.aten.analysis import has_autocast, is_quantized, written_node
 from tosagen.aten.signatures import HIDDEN_ALIASES, Target, signature
+from tosagen.errors import TosagenError
 
 aten = torch.ops.aten
 _GRAD_REGION = torch.ops.higher_order.wrap_with_set_grad_enabled
@@ -37,9 +38,33 @@ def walkable(program: ExportedProgram) -> ExportedProgram:
 def functionalized(program: ExportedProgram) -> ExportedProgram:
     """The program without in-place operators. This costs about three exports."""
     table = {aten.copy.default: _exact_copy}
+    for node in program.graph.nodes:
+        _refuse_overlapping_write(node)
     with warnings.catch_warnings(action="ignore"):
-        functional: ExportedProgram = _with_declared_views(program).run_decompositions(table)
+        try:
+            functional: ExportedProgram = _with_declared_views(program).run_decompositions(table)
+        except RuntimeError as error:
+            if "as_strided() is non-compositional" not in str(error):
+                raise
+            raise TosagenError(
+                "the model writes through as_strided and another view, which PyTorch cannot"
+                " follow; clone() the tensor before as_strided"
+            ) from None
     return functional
+
+
+def _refuse_overlapping_write(node: Node) -> None:
+    """PyTorch would count such a write once for each element that shares the memory."""
+    written = written_node(node)
+    tensor = written and written.meta.get("val")
+    if isinstance(tensor, torch.Tensor) and any(
+        isinstance(stride, int) and not stride and str(size) != "1"
+        for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise TosagenError(
+            f"{node.name} ({node.target}) writes to an expanded tensor, whose elements share"
+            " memory; write to the tensor before it is expanded, or clone() it"
+        )
 
 
 def _with_declared_views(program: ExportedProgram) -> ExportedProgram:
@@ -52,6 +77,8 @@ def _with_declared_views(program: ExportedProgram) -> ExportedProgram:
                 target = node.target
                 if isinstance(target, OpOverload) and signature(target).base_name in HIDDEN_ALIASES:
                     node.target = _through_views(target)
+                elif target is aten.fill_diagonal_.default:
+                    node.target = _fill_diagonal
             module.recompile()
     return declared
 
@@ -73,6 +100,14 @@ def _through_views(target: Target) -> Callable[..., object]:
             return target._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
     return call
+
+
+def _fill_diagonal(x: torch.Tensor, fill_value: float, wrap: bool = False) -> torch.Tensor:
+    """PyTorch's own form takes `as_strided`, through which it cannot follow a write."""
+    if wrap or x.ndim != 2:
+        return x.fill_diagonal_(fill_value, wrap)
+    x.diagonal().fill_(fill_value)
+    return x
 
 
 def _exact_copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:

@@ -66,7 +66,7 @@ class MaskAnalysis:
         """How to recognise masked elements of a node's result, and where to put them."""
         sink, masked = self._sinks.get(node), node in self._masked
         if masked and name(node) in ops.LOG_SOFTMAXES:
-            return Masks(-1, _HUGE, _LAST_MARGIN, inf)
+            return Masks(-1, _HUGE, _LAST_MARGIN, _LAST_MARGIN)
         if sink is None or not (masked or sink.summed or sink.softmax):
             return None
         if abs(sink.gain) >= _HUGE and sink.summed:
@@ -77,7 +77,7 @@ class MaskAnalysis:
         return Masks(-1 if sink.gain > 0 else 1, least, sink.margin / abs(sink.gain), most)
 
     def is_masked(self, node: Node) -> bool:
-        return node in self._masked and node in self._sinks
+        return node in self._masked and (node in self._sinks or name(node) in ops.LOG_SOFTMAXES)
 
     def _find_sink(self, node: Node) -> None:
         users = [u for u in node.users if u.op != "output" and name(u) not in _INDIFFERENT]

@@ -30,6 +30,21 @@ def fuse_norm(node: Node) -> None:
             _fuse_unit_length(node, x, factor)
 
 
+def fuse_length(node: Node) -> None:
+    """Make one `linalg_vector_norm` of `sqrt(sum(x**2))`, or of the root of their mean."""
+    total = node.args[0] if _exponent(node) == 0.5 else None
+    if not isinstance(total, Node) or name(total) not in ("sum", "mean"):
+        return
+    squares, given = total.all_input_nodes[0], arguments(total)
+    if _exponent(squares) != 2 or not value(squares).is_floating_point() or given.get("dtype"):
+        return
+    new, x, dims = Rewriter(node), squares.all_input_nodes[0], given.get("dim") or None
+    count = prod(value(x).shape[dim] for dim in dims or range(value(x).ndim))
+    if isinstance(count, int) and count:
+        length = new(aten.linalg_vector_norm.default, x, 2, dims, given.get("keepdim", False))
+        new.finish(length if name(total) == "sum" else new(aten.mul.Tensor, length, count**-0.5))
+
+
 def _exponent(node: Any) -> Any:
     if name(node) == "pow":
         return node.args[1]

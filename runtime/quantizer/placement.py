@@ -191,8 +191,6 @@ class Placement:
             return True
         if alone and kind == "mul" and consumer in ("add", "sub"):
             return True
-        if self._settings.of(node).activations != torch.int8:
-            return False
         if alone and kind in ops.NORMS and consumer == "mul":
             return len(self._operands(user)) == 1
         return kind in _STREAMS and user in self._streams
@@ -246,8 +244,11 @@ class Placement:
             wanted.append(own)
         if name(node) in _BRANCHES and self._only_joins_stream(node):
             wanted.append(torch.int16)
-        if self._masks.is_masked(node) and any(name(user) in _LOGARITHMS for user in users):
+        logarithms = users if leaves else [node, *users]
+        if self._masks.is_masked(node) and any(name(n) in _LOGARITHMS for n in logarithms):
             wanted.append(torch.int16)  # The margin below the scores would take most of 8 bits.
+        if node.op == "call_function" and not leaves and self._is_divisor(node):
+            wanted.append(torch.int16)  # Its smallest values make the largest results.
         dtype = max(wanted, key=lambda candidate: candidate.itemsize)
         site = Site(dtype, node.name, self._hint(node, dtype))
         if name(node) in ops.CASTS and node in self._masks.terms:
@@ -259,6 +260,12 @@ class Placement:
             self.outputs[node] = self._held[node] = site
         elif leaves:
             self.edges[node, node.graph.output_node()] = Site(own, f"{node.name} {own}")
+
+    def _is_divisor(self, node: Node) -> bool:
+        return any(
+            name(user) == "div" and user.args[1] is source and user not in self._roots
+            for source, user in readers(node, lambda user: name(user) in ops.VIEWS)
+        )
 
     def _only_joins_stream(self, node: Node) -> bool:
         """Whether all that reads a node is a norm, or a sum on the way to one."""

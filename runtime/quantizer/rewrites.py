@@ -43,6 +43,8 @@ def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> 
         patterns.share_heads(node)
         patterns.fuse_norm(node)
     graph.eliminate_dead_code()
+    for node in _quantized(graph, settings):
+        patterns.fuse_length(node)
     for _ in range(_ROUNDS):
         varying = varying_nodes(graph)
         for node in _quantized(graph, settings):
@@ -137,6 +139,8 @@ def _computes_indices(node: Node) -> bool:
 
 def lowers_whole(node: Node, varying: set[Node]) -> bool:
     """Whether a node has an integer lowering, or is a table."""
+    if name(node) == "linalg_vector_norm":
+        return bool(arguments(node)["ord"] == 2)
     if has_integer_lowering(node.target) or name(node) == "getitem":
         return True
     operands = node.all_input_nodes

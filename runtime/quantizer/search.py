@@ -25,11 +25,11 @@ from tosagen.quantizer.settings import Setting, Settings, module_of
 from tosagen.quantizer.widening import Step, widening_steps
 
 _MARGIN = 0.3
-"""A trial aims so many dB above the goal, as one that falls just short is wasted."""
+"""A trial aims so many dB above the goal, and twice as far after each that falls short."""
 _CLOSE = 1.0
 """A result within so many dB above the goal ends the search."""
-_MOST_TRIALS = 4
-"""After so many, the search takes the least that has reached the goal."""
+_MOST_TRIALS = {False: 3, True: 6}
+"""By whether the model has outliers. A trial then costs less than a plain quantisation."""
 _BLAMED = 5
 
 
@@ -75,7 +75,9 @@ class Search:
                 best = trial if trial.sqnr_db >= min(self._goal, best.sqnr_db) else best
                 bar.set_postfix_str(f"{trial.sqnr_db:.1f} dB", refresh=False)
                 bar.update()
-                count = _next_count(steps, found, self._goal)
+                count = _next_count(
+                    steps, found, self._goal, _MOST_TRIALS[bool(calibrated.equalization)]
+                )
         if best.sqnr_db < self._goal:
             raise TosagenError(self._out_of_reach(best, fixed))
         return best
@@ -127,28 +129,28 @@ class Search:
         return f"{text} Ask for less, or keep those layers in float with modules= and +FP."
 
 
-def _next_count(steps: Sequence[Step], found: dict[int, float], goal: float) -> int | None:
-    """How many steps to try next, given the SQNR that was `found` for some counts."""
+def _next_count(
+    steps: Sequence[Step], found: dict[int, float], goal: float, most: int
+) -> int | None:
+    """How many steps to try next, given the SQNR that was `found` for some counts.
+
+    After the `most` trials, only all the steps together may still be tried.
+    """
     enough = min((count for count, sqnr in found.items() if sqnr >= goal), default=None)
-    if enough is not None and (len(found) >= _MOST_TRIALS or found[enough] <= goal + _CLOSE):
+    if enough is not None and (len(found) >= most or found[enough] <= goal + _CLOSE):
         return None
     short = sorted(count for count in found if enough is None or count < enough)
     last = len(steps) if enough is None else enough - 1
     if not short or short[-1] >= last:
         return None
-    if len(found) >= _MOST_TRIALS:
+    if len(found) >= most:
         return last
     # The noise that is measured is taken to be linear in the noise that is expected to be left.
     left = list(accumulate((step.noise for step in reversed(steps)), initial=0.0))[::-1]
-    points = [(left[count], _noise(found[count])) for count in short]
-    (x0, y0), (x1, y1) = points[-1], (0.0, 0.0)
-    if enough is not None:
-        x1, y1 = left[enough], _noise(found[enough])
-    elif len(points) > 1:
-        x1, y1 = points[-2]
-    if (y0 - y1) * (x0 - x1) <= 0:
-        return last
-    wanted = x0 + (_noise(goal + _MARGIN) - y0) * (x0 - x1) / (y0 - y1)
+    x0, y0 = left[short[-1]], _noise(found[short[-1]])
+    x1, y1 = (0.0, 0.0) if enough is None else (left[enough], _noise(found[enough]))
+    margin = _MARGIN * (2 ** (len(short) - 1) if enough is None else 1)
+    wanted = x0 + (_noise(goal + margin) - y0) * (x0 - x1) / (y0 - y1)
     return next((n for n in range(short[-1] + 1, last) if left[n] <= wanted), last)
 
 

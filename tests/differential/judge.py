@@ -7,6 +7,7 @@ may have, and the file is wrong if it is further off than all of those runs.
 
 import random
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch.ao.quantization.fx import _decomposed  # noqa: F401  (defines the Q/DQ operators)
@@ -110,7 +111,10 @@ def _compare(program, exported, lowered, got, dtype, trials):
 
     rng = random.Random(program.seed)
     runs = (_rounded_run(program, ranges, _LEVELS[dtype], rng) for _ in range(trials))
-    index = _noisier(got, exact, runs)
+    # Far outside the ranges, tensors within a step are clipped too, as in the quantised program.
+    far = len(got) - len(program.outputs)
+    clipped = [*exact[:far], *simulated[far:]]
+    index = _noisier(got, exact, chain([clipped], runs))
     return index is not None and fault("float model", index, exact)
 
 

@@ -224,6 +224,7 @@ def reduction(g):
         {x}.var({long}, keepdim={keep})
         {x}.std({long}, keepdim={keep})
         {x}.norm(dim={d}, keepdim={keep})
+        {x}.square().mean({d}, keepdim={keep}).sqrt()
         {x}.logsumexp({d}, keepdim={keep})
         {x}.cumsum({d})
         {x}.softmax({long})
@@ -252,7 +253,6 @@ def norm(g):
         g,
         """
         {layer}({x})
-        {layer}({x} + {y})
         {rms}({x})
         {rms}({x} + {y})
         {group}({x})

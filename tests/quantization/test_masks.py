@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import tosagen
-from tests.quantization.helpers import INT16, assert_accurate, lower, sqnr
+from tests.quantization.helpers import INT16, assert_accurate, lower, quantize, sqnr
 from tests.support.judge import export
 
 LOWEST = torch.finfo(torch.float32).min
@@ -91,3 +91,13 @@ def test_with_torchaos_own_steps(dtype, floor):
     prepared(*inputs)
     program = lower(export(convert_pt2e(prepared), inputs), INT16)
     assert sqnr(program.run(*inputs), model(*inputs)) > floor
+
+
+@pytest.mark.parametrize("kept", [[1, 0, 0, 0], [1, 1, 0, 1]])
+def test_log_probabilities_beside_masked_ones_can_be_read_again(kept):
+    def function(x, mask):
+        return (x + mask).log_softmax(1).exp()
+
+    x, mask = torch.linspace(-1, 1, 12).view(3, 4), torch.tensor(kept).log()
+    (got,) = lower(quantize(function, (x, mask))).run(x, mask)
+    assert (got - function(x, mask)).abs().max() < 0.006

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.quantization.helpers import INT16, Net, lower, quantize, sqnr
+from tests.quantization.helpers import INT16, Net, assert_accurate, lower, quantize, sqnr
 
 
 def residual_stream(norm, outlier):
@@ -50,3 +50,35 @@ def test_quotients_and_tables_in_int16():
     inputs = torch.randn(8, 32) * 5, torch.randn(8, 32)
     quantized = quantize(model, inputs, INT16, activations=torch.int16)
     assert sqnr(lower(quantized, INT16).run(*inputs), quantized.module()(*inputs)) > 55
+
+
+@pytest.mark.parametrize(
+    "length",
+    [
+        lambda x: x.norm(dim=1),
+        lambda x: x.square().sum(1).sqrt(),
+        lambda x: (x * x).mean(-1, keepdim=True) ** 0.5,
+    ],
+)
+def test_short_vectors_keep_their_length_beside_long_ones(length):
+    x = torch.randn(40, 8, generator=torch.Generator().manual_seed(0))
+    x[0] *= 30
+    (got,) = lower(quantize(length, (x,))).run(x)
+    assert (got - length(x)).abs().max() < length(x).max() / 100
+
+
+def test_other_norms_of_vectors_lower_too():
+    assert_accurate(lambda x: x.norm(1, 1) + x.norm(torch.inf, 1), (torch.randn(9, 8),), 35)
+
+
+def test_small_divisors_are_not_rounded_to_the_steps_of_large_ones():
+    y = torch.arange(-128.0, 128) / 8
+    assert_accurate(lambda x, y: (x / (y * y + 0.5)).tanh(), (y.cos(), y), 35)
+
+
+def test_a_jump_at_the_very_end_of_an_int16_range_is_reached():
+    x = torch.tensor([[1719.0], [7109.0]])
+    quantized = quantize(
+        lambda x: x.sigmoid().flatten().int(), (x,), INT16, activations=torch.int16
+    )
+    assert lower(quantized, INT16).run(x)[0].tolist() == [1, 1]

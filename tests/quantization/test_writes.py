@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import tosagen
 from tests.quantization.helpers import Net, assert_accurate, lower, quantize, sqnr
 from tests.support.judge import assert_matches
 
@@ -82,3 +83,12 @@ def test_state_that_is_written_through_a_view():
     model, x = Net(step, cache=torch.randn(3, 64)), torch.randn(64)
     program = lower(quantize(model, (x,)))
     assert all(sqnr(program.run(x), model(x)) > 15 for _ in range(3))
+
+
+def test_a_write_to_an_expanded_tensor_is_refused_rather_than_counted_twice():
+    def function(x):
+        (y := (x + 1).expand(2, 4))[:, ::2].zero_()
+        return y
+
+    with pytest.raises(tosagen.TosagenError, match="writes to an expanded tensor"):
+        quantize(function, (torch.randn(4),))

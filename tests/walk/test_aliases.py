@@ -189,3 +189,11 @@ def test_so_it_does_in_a_decomposed_program(spec):
     program = tosagen.lower(export(Latch(read_again=False), [x]).run_decompositions(), spec)
     program.run(x)
     assert_close(program.run(x), (x[0, 0] * 9).int().expand(2, 3, 4))
+
+
+def test_the_diagonal_of_a_view_is_filled():
+    def function(x):
+        (y := x + 1)[:, 1:].fill_diagonal_(0.25)
+        return y
+
+    assert_matches(function, (torch.randn(4, 5),))

@@ -125,7 +125,7 @@ class PendingTable(Quantized):
             return (reals * (gain / coding.scale)).nan_to_num(0.0)
 
         reach = _active_reach(lambda offsets: steps(offsets).clamp(least, most), source.peak)
-        x, stride = source, power_above(reach / 32768)
+        x, stride = source, power_above(reach / 32767)
         if source.width != torch.int16 or stride < 1:
             x = source.recode(m, Coding.of(torch.int16, source.scale * stride))
         else:

@@ -1,4 +1,4 @@
-"""Sums, means and variances."""
+"""Sums, means, variances and lengths."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.integer.lowerings.pooling import average_planes
 from tosagen.integer.lowerings.softmax import Softmax
 from tosagen.lowerings.call import DECLINED, Call, Outcome
+from tosagen.maths import Maths
 from tosagen.maths.reductions import axes
 
 
@@ -46,11 +47,25 @@ def variance(call: Call, x: RealTensor, *_: object) -> Fixed:
         combine(m, "SUB", x, total(m, x, dims).times(1 / count)), low_precision=False
     )
     y = total(m, multiply(m, deviations, deviations), dims).times(1 / freedom)
-    if call.name == "std":
-        positive = Fixed(m.value(m.maximum(y.data, 1)), y.scale, 0, 1, y.high)
-        inverse = inverse_root(m, positive, 2, precise=True)
-        y = multiply(m, y, inverse, reach=1.01 * sqrt(y.bounds[1]))
+    y = _square_root(m, y) if call.name == "std" else y
     return y.moved(m.reshape(y.data, call.result.shape))
+
+
+@integer_lowering("linalg_vector_norm")
+def length(call: Call, x: RealTensor, order: float, *_: object) -> Outcome:
+    """The squares stay wide, since their root would magnify the rounding of small ones."""
+    if order != 2:
+        return DECLINED
+    m, x = call.m, materialize(call.m, x)
+    squares = replace(multiply(m, x, x), low=0, low_precision=False)
+    y = _square_root(m, total(m, squares, axes(call.named("dim") or None, x.ndim)))
+    return y.moved(m.reshape(y.data, call.result.shape))
+
+
+def _square_root(m: Maths, x: Fixed) -> Fixed:
+    positive = Fixed(m.value(m.maximum(x.data, 1)), x.scale, 0, 1, max(x.high, 1))
+    inverse = inverse_root(m, positive, 2, precise=True)
+    return multiply(m, x, inverse, reach=1.01 * sqrt(positive.bounds[1]))
 
 
 @integer_lowering("cumsum")

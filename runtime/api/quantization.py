@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterable
 from functools import partial
@@ -63,8 +64,12 @@ def quantize(
         warnings.filterwarnings("ignore", module=r"torch\.|copyreg")
         job = PostTraining(exported, calibration, spec, settings, asked, dynamic)
         if min_sqnr_db is None:
-            return job.quantize()
-        return job.reach(float(min_sqnr_db), partial(_refused_modules, spec, job.example))
+            quantized = job.quantize()
+        else:
+            quantized = job.reach(float(min_sqnr_db), partial(_refused_modules, spec, job.example))
+    for warning in job.warnings:
+        logging.getLogger("tosagen").warning("%s", warning)
+    return quantized
 
 
 def chosen_modules(quantized: ExportedProgram) -> dict[str, torch.dtype | dict[str, Any]]:

@@ -61,6 +61,8 @@ def plan_write_backs(graph: Graph, nested: bool = False) -> dict[Node, WriteBack
             assert isinstance(node.target, OpOverload)
             if written_node(node) is None or functional_twin(node.target) is None:
                 return None
+            if any(map(overlaps_itself, _views_behind(node))):
+                return None
             is_input, chain = base.op == "placeholder", set(same_tensor(node))
             if is_input and nested:
                 return None
@@ -92,6 +94,15 @@ def written_placeholders(graph: Graph) -> set[str]:
     views = (list(_views_behind(node))[-1] for node in graph.nodes if written_node(node))
     bases = (view.all_input_nodes[0] for view in views)
     return {base.name for base in bases if base.op == "placeholder"}
+
+
+def overlaps_itself(node: Node) -> bool:
+    """Whether several elements of a result share memory, as after `expand`."""
+    tensor = node.meta.get("val")
+    return isinstance(tensor, torch.Tensor) and any(
+        isinstance(stride, int) and not stride and str(size) != "1"
+        for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
 
 
 def inverse_of_view(view: Node, whole: TensorLike, part: Argument) -> tuple[Target, list[Argument]]:

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from tosagen.aten.aliases import all_write_backs
+from tosagen.aten.aliases import all_write_backs, overlaps_itself
 from tosagen.aten.analysis import has_autocast, is_quantized, written_node
 from tosagen.aten.signatures import HIDDEN_ALIASES, Target, signature
 from tosagen.errors import TosagenError
@@ -55,12 +55,7 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
 
 def _refuse_overlapping_write(node: Node) -> None:
     """PyTorch would count such a write once for each element that shares the memory."""
-    written = written_node(node)
-    tensor = written and written.meta.get("val")
-    if isinstance(tensor, torch.Tensor) and any(
-        isinstance(stride, int) and not stride and str(size) != "1"
-        for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    ):
+    if (written := written_node(node)) and overlaps_itself(written):
         raise TosagenError(
             f"{node.name} ({node.target}) writes to an expanded tensor, whose elements share"
             " memory; write to the tensor before it is expanded, or clone() it"

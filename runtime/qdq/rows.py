@@ -12,27 +12,29 @@ from torch.fx import Graph, Node
 from tosagen.aten import categories as ops
 from tosagen.aten.categories import name_of
 
-_MARK = "tosagen_smallest_row"
+_MARK = "tosagen_coarsest_step"
 _LEAST_STEPS = 64
 """A row's deviations must span this many steps, or rounding their squares would bias their sum."""
 _CARRIERS = ops.VIEWS | ops.SUMS | {"getitem"}
 
 
 def note_smallest_row(norm: Node, size: float) -> None:
-    """`size` is the least that the norm divides a row by. Export and saving keep the note."""
-    norm.meta["custom"] = {**norm.meta.get("custom", {}), _MARK: size}
+    """`size` is the least that the norm divides a row by."""
+    note_coarsest_step(norm, size / _LEAST_STEPS)
+
+
+def note_coarsest_step(node: Node, step: float) -> None:
+    """The node needs its first operand at least so finely. Export and saving keep the note."""
+    node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: step}
 
 
 def coarsest_steps(graph: Graph) -> dict[Node, float]:
-    """For each node whose result reaches a norm unrounded, the coarsest step that will do."""
+    """For each node whose result reaches such a note unrounded, the coarsest step that will do."""
     steps: dict[Node, float] = {}
     for node in reversed(graph.nodes):
-        name = name_of(node.target)
-        if name in ops.NORMS:
-            wanted, sources = (
-                node.meta.get("custom", {}).get(_MARK, 0) / _LEAST_STEPS,
-                node.args[:1],
-            )
+        name, notes = name_of(node.target), node.meta.get("custom", {})
+        if name in ops.NORMS or _MARK in notes:
+            wanted, sources = notes.get(_MARK, 0), node.args[:1]
         elif name in _CARRIERS and node in steps:
             wanted, sources = steps[node], node.args
         else:

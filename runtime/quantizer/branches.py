@@ -7,6 +7,8 @@ branch of their own. Factors that equalisation leaves at 1 are removed again.
 import torch
 from torch.fx import GraphModule
 
+from tosagen.qdq.lookahead import destination
+from tosagen.qdq.rows import note_coarsest_step
 from tosagen.quantizer.editing import Rewriter, is_plain_layer, name, value, varying_nodes
 from tosagen.quantizer.marks import BRANCH
 
@@ -25,9 +27,12 @@ def add_branches(model: GraphModule) -> None:
                 layer.replace_input_with(norm, branch)
 
 
-def drop_idle_branches(model: GraphModule) -> None:
+def finish_branches(model: GraphModule) -> None:
+    """Once the Q nodes are in, drop the idle branches, and keep what the others read precise."""
     for branch in [node for node in model.graph.nodes if node.meta.pop(BRANCH, False)]:
         norm, factors = branch.all_input_nodes
         if (value(factors) == 1).all():
             Rewriter(branch).finish(norm)
             model.graph.erase_node(factors)
+        elif coding := destination(branch):
+            note_coarsest_step(branch, coding.scale / 2)

@@ -19,7 +19,7 @@ from tosagen.qdq.lookahead import readers
 from tosagen.quantizer.annotation import Annotation, Edge, WeightSite
 from tosagen.quantizer.attention import attention_watchers
 from tosagen.quantizer.bias_correction import BiasCorrection
-from tosagen.quantizer.branches import add_branches, drop_idle_branches
+from tosagen.quantizer.branches import add_branches, finish_branches
 from tosagen.quantizer.calibration import Calibration, OutlierSearch
 from tosagen.quantizer.channels import find_channels
 from tosagen.quantizer.compensation import Moments
@@ -51,6 +51,8 @@ class Calibrated:
     codings: dict[str, Coding]
     correction: BiasCorrection
     equalization: Equalization | None
+    results: list[Sequence[object]]
+    """The float results of each sample, if they were asked for."""
 
     def tensor_noise(self, gains: Equalization) -> dict[Node, float]:
         """The noise at the outputs that is expected from each activation's coarsest coding."""
@@ -80,10 +82,12 @@ class Pipeline:
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
-        some, groups = self.samples[:_GRADIENT_SAMPLES], find_channels(self.model.graph)
-        return Sensitivity(self.model, groups, progress(some, "Weighing outliers"), len(some))
+        """Without outliers, it only ranks tensors, for which less will do."""
+        some = self.samples[: _GRADIENT_SAMPLES // (1 if self._has_outliers else 4)]
+        groups = find_channels(self.model.graph) if self._has_outliers else None
+        return Sensitivity(self.model, groups, progress(some, "Weighing errors"), len(some))
 
-    def calibrate(self, settings: Settings) -> Calibrated:
+    def calibrate(self, settings: Settings, keep_results: bool = False) -> Calibrated:
         """Choose the activations' codings. Outliers cost a backward pass, and so are looked for."""
         model = copy_of(self.model)
         annotation, equalization = Annotation(model.graph, settings, self.spec, self._ports), None
@@ -97,25 +101,27 @@ class Pipeline:
         usual = merged(usual, attention_watchers(model.graph) if equalization else {})
         watchers = merged(usual, search.watchers if self._has_outliers is None else {})
         runs = Runner(model).run(progress(self.samples, "Calibrating"), watchers)
-        for count, _ in enumerate(runs, 1):
+        kept = []
+        for count, results in enumerate(runs, 1):
+            kept += [results] if keep_results else []
             if search.found:
                 self._has_outliers = True
                 _keep_joined_layers_wide(self.model)
                 add_branches(self.model)
-                return self.calibrate(settings)
+                return self.calibrate(settings, keep_results)
             if count == _SEARCHED_SAMPLES:
                 watchers |= {node: usual.get(node, []) for node in search.watchers}
         self._has_outliers = equalization is not None
         codings = calibration.codings(self.sensitivity if equalization else None)
         self.warnings = list(calibration.clipped_ports())
-        return Calibrated(model, annotation, codings, correction, equalization)
+        return Calibrated(model, annotation, codings, correction, equalization, kept)
 
     def finish(self, calibrated: Calibrated) -> GraphModule:
         """Round the weights, and insert the Q/DQ nodes."""
         rounded = self._round(calibrated)
         calibrated.correction.apply(rounded)
         insert_nodes(calibrated.model, calibrated.annotation, calibrated.codings, rounded)
-        drop_idle_branches(calibrated.model)
+        finish_branches(calibrated.model)
         return calibrated.model
 
     def _round(self, calibrated: Calibrated) -> dict[Edge, Rounded]:

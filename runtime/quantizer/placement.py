@@ -189,7 +189,7 @@ class Placement:
             return False
         if alone and kind in ops.CONVOLUTIONS and consumer in ops.BATCH_NORMS:
             return True
-        if alone and kind == "mul" and consumer in ("add", "sub"):
+        if alone and kind == "mul" and consumer in ("add", "sub", "sum"):
             return True
         if alone and kind in ops.NORMS and consumer == "mul":
             return len(self._operands(user)) == 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable
 
 from torch.export import ExportedProgram
@@ -22,8 +21,7 @@ from tosagen.quantizer.running import fold_constants
 from tosagen.quantizer.samples import read_samples
 from tosagen.quantizer.search import Search
 from tosagen.quantizer.settings import Settings
-
-_logger = logging.getLogger("tosagen")
+from tosagen.quantizer.widening import with_neighbours
 
 
 class PostTraining:
@@ -53,6 +51,10 @@ class PostTraining:
         samples = as_stream(model, samples, ports.groups)
         self._pipeline = Pipeline(model, samples, spec, ports.groups)
 
+    @property
+    def warnings(self) -> list[str]:
+        return self._pipeline.warnings
+
     def quantize(self) -> ExportedProgram:
         return self._program(self._pipeline.finish(self._pipeline.calibrate(self._settings)))
 
@@ -62,15 +64,18 @@ class PostTraining:
         """Widen modules until the goal is met. `refused` gives those that the target cannot run."""
         search, fixed = Search(self._pipeline, self._settings, min_sqnr_db), set[str]()
         while True:
-            trial = search.run(fixed)
+            plain, trial = search.run(fixed)
             program = self._program(trial.model)
-            if not trial.wide or not (blamed := refused(program) & trial.wide):
+            if not trial.wide or not (modules := refused(program)):
+                break
+            modules -= refused(self._program(plain.model))
+            blamed = with_neighbours(self._pipeline.model.graph, modules)
+            if blamed.isdisjoint(trial.wide):
                 break
             fixed |= blamed
         default = self._settings.default
         chosen = {path: setting.changes(default) for path, setting in trial.chosen.items()}
         add_records(program, {CHOSEN_MODULES: chosen})
-        _logger.info("%.1f dB, with int16 in %s", trial.sqnr_db, sorted(trial.wide))
         return program
 
     def _program(self, model: GraphModule) -> ExportedProgram:
@@ -78,6 +83,4 @@ class PostTraining:
         program = with_final_sizes(lifted, self._exported, self.example, self._dynamic)
         if self._ports.unsigned:
             add_records(program, {UNSIGNED_PORTS: self._ports.unsigned})
-        for warning in self._pipeline.warnings:
-            _logger.warning("%s", warning)
         return program

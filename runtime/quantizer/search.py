@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
+from tosagen.quantizer.editing import is_float
 from tosagen.quantizer.equalization import Equalization
 from tosagen.quantizer.pipeline import Calibrated, Pipeline, progress
 from tosagen.quantizer.running import Runner
@@ -30,6 +31,8 @@ _CLOSE = 1.0
 """A result within so many dB above the goal ends the search."""
 _MOST_TRIALS = {False: 3, True: 6}
 """By whether the model has outliers. A trial then costs less than a plain quantisation."""
+_MOST_CUT = 16
+"""The estimates are rough, so one trial cuts the noise that can be removed by at most this."""
 _BLAMED = 5
 
 
@@ -46,22 +49,22 @@ class Trial:
 class Search:
     def __init__(self, pipeline: Pipeline, settings: Settings, goal: float) -> None:
         self._pipeline, self._settings, self._goal = pipeline, settings, goal
-        runs = Runner(pipeline.model).run(progress(pipeline.samples, "Running in float"))
-        self._expected = list(map(_floats, runs))
-        if not self._expected[0]:
+        self._expected: list[list[torch.Tensor]] = []
+        if not any(map(is_float, pipeline.model.graph.output_node().all_input_nodes)):
             raise TosagenError("min_sqnr_db needs a float output to measure, and there is none")
 
-    def run(self, fixed: Collection[str] = ()) -> Trial:
-        """The modules in `fixed` keep their settings."""
+    def run(self, fixed: Collection[str] = ()) -> tuple[Trial, Trial]:
+        """Give the first trial and the best. The modules in `fixed` keep their settings."""
         pipeline, settings = self._pipeline, self._settings
         with tqdm(desc=f"Searching for {self._goal:g} dB", unit="trial", disable=None) as bar:
-            calibrated = pipeline.calibrate(settings)
+            calibrated = pipeline.calibrate(settings, keep_results=True)
+            self._expected = list(map(_floats, calibrated.results))
             noise = calibrated.tensor_noise(self._gains(calibrated))
             noise = noise if any(noise.values()) else dict.fromkeys(noise, 1.0)
             steps = widening_steps(calibrated.annotation, settings, noise, fixed)
             if not pipeline.spec.supports("CONV2D", input=DType.INT16):
                 steps = []
-            best = trial = self._trial(calibrated, set(), {})
+            first = best = trial = self._trial(calibrated, set(), {})
             found: dict[int, float] = {}
             count: int | None = 0
             while count is not None:
@@ -75,12 +78,11 @@ class Search:
                 best = trial if trial.sqnr_db >= min(self._goal, best.sqnr_db) else best
                 bar.set_postfix_str(f"{trial.sqnr_db:.1f} dB", refresh=False)
                 bar.update()
-                count = _next_count(
-                    steps, found, self._goal, _MOST_TRIALS[bool(calibrated.equalization)]
-                )
+                most = _MOST_TRIALS[calibrated.equalization is not None]
+                count = _next_count(steps, first.blame.total(), found, self._goal, most)
         if best.sqnr_db < self._goal:
             raise TosagenError(self._out_of_reach(best, fixed))
-        return best
+        return first, best
 
     def _gains(self, calibrated: Calibrated) -> Equalization:
         model, annotation = calibrated.model, calibrated.annotation
@@ -125,16 +127,18 @@ class Search:
         if not spec.supports("CONV2D", input=DType.INT16):
             return f"{text} No layer can be widened without +int16."
         if fixed:
-            text += f" The target cannot run these in int16: {', '.join(sorted(fixed))}."
+            kept = ", ".join(sorted(filter(None, fixed)))
+            text += f" For the target to run the model, these stay in int8: {kept}."
         return f"{text} Ask for less, or keep those layers in float with modules= and +FP."
 
 
 def _next_count(
-    steps: Sequence[Step], found: dict[int, float], goal: float, most: int
+    steps: Sequence[Step], total: float, found: dict[int, float], goal: float, most: int
 ) -> int | None:
     """How many steps to try next, given the SQNR that was `found` for some counts.
 
-    After the `most` trials, only all the steps together may still be tried.
+    `total` is the noise that is expected before any. After the `most` trials, only all the steps
+    together may still be tried.
     """
     enough = min((count for count, sqnr in found.items() if sqnr >= goal), default=None)
     if enough is not None and (len(found) >= most or found[enough] <= goal + _CLOSE):
@@ -148,9 +152,11 @@ def _next_count(
     # The noise that is measured is taken to be linear in the noise that is expected to be left.
     left = list(accumulate((step.noise for step in reversed(steps)), initial=0.0))[::-1]
     x0, y0 = left[short[-1]], _noise(found[short[-1]])
-    x1, y1 = (0.0, 0.0) if enough is None else (left[enough], _noise(found[enough]))
+    floor = max(total - left[0], 0.0)
+    x1, y1 = (-floor, 0.0) if enough is None else (left[enough], _noise(found[enough]))
     margin = _MARGIN * (2 ** (len(short) - 1) if enough is None else 1)
     wanted = x0 + (_noise(goal + margin) - y0) * (x0 - x1) / (y0 - y1)
+    wanted = max(wanted, x0 / _MOST_CUT) if enough is None else wanted
     return next((n for n in range(short[-1] + 1, last) if left[n] <= wanted), last)
 
 

@@ -58,13 +58,19 @@ class Sensitivity:
     """Gains by the name of the node. They are all zero if the model has no gradient."""
 
     def __init__(
-        self, model: GraphModule, groups: Iterable[Channels], samples: Iterable[Sample], count: int
+        self,
+        model: GraphModule,
+        groups: Iterable[Channels] | None,
+        samples: Iterable[Sample],
+        count: int,
     ) -> None:
+        """With `groups`, ranges and the cost of clipping them are measured too."""
+        self._with_ranges = groups is not None
         self.tensors: defaultdict[str, TensorGains] = defaultdict(TensorGains)
         self.layers: defaultdict[str, LayerGains] = defaultdict(LayerGains)
         if any(isinstance(node.target, HigherOrderOperator) for node in model.graph.nodes):
             return
-        self._groups = {node: group for group in groups for node in group.indices}
+        self._groups = {node: group for group in groups or () for node in group.indices}
         self._inputs: dict[Node, torch.Tensor] = {}
         signs = torch.Generator().manual_seed(0)
         copies = ([x.detach() if torch.is_tensor(x) else x for x in each] for each in samples)
@@ -107,6 +113,11 @@ class Sensitivity:
             return
         gains, squares = self.tensors[node.name], gradient.square().nan_to_num_(0.0, 0.0)
         total = squares.sum()
+        if operand is not None:
+            self._record_layer(node, operand.detach(), squares)
+        if not self._with_ranges:
+            gains.gain = gains.gain + total
+            return
         if group := self._groups.get(node):
             reduce = partial(_by_channel, group.indices[node], group.count)
             gains.gain = gains.gain + reduce(squares, "sum")
@@ -122,8 +133,6 @@ class Sensitivity:
             # Clipping moves all that it touches one way, so their effects may add up.
             cost = moved.norm().square().maximum(moved.sum().square())
             gains.clipping[end] += torch.stack([cost, usual]).nan_to_num(0.0, 0.0)
-        if operand is not None:
-            self._record_layer(node, operand.detach(), squares)
 
     def _record_layer(self, node: Node, x: torch.Tensor, squares: torch.Tensor) -> None:
         gains, axis = self.layers[node.name], channel_axis(node)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import prod
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from tosagen.aten import categories as ops
@@ -61,6 +61,17 @@ def widening_steps(
         if around and needed <= costs.keys():
             tensors.append(_Tensor(noise.get(node, 0.0), frozenset(needed), frozenset(around)))
     return _greedy(tensors, costs)
+
+
+def with_neighbours(graph: Graph, modules: Collection[str]) -> set[str]:
+    """These modules, and those that give their operands 16 bits when they are widened."""
+    found = set(modules)
+    for node in (node for node in graph.nodes if module_of(node) in modules):
+        for source in node.all_input_nodes:
+            while name(source) in ops.MOVES:
+                source = source.all_input_nodes[0]
+            found.update(map(module_of, (source, *source.users)))
+    return found
 
 
 def _greedy(tensors: list[_Tensor], costs: Mapping[str, float]) -> list[Step]:

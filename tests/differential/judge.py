@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 import torch
+import torch.nn.functional as F
 from torch.ao.quantization.fx import _decomposed  # noqa: F401  (defines the Q/DQ operators)
 from torch.fx import map_arg
+from torch.overrides import TorchFunctionMode
 
 import tosagen
 
@@ -97,7 +99,7 @@ def _compare(program, exported, lowered, got, dtype, trials):
         if (have.shape, have.dtype) != (want.shape, want.dtype):
             return f"{have.dtype}{list(have.shape)} should be {want.dtype}{list(want.shape)}"
     if dtype is None:
-        runs = (_run(program.module(), program, after=_Jitter(program)) for _ in range(trials))
+        runs = (_jittered_run(program) for _ in range(trials))
         slack = [_float_slack(x) for x in exact]
         index = _outside(got, exact, runs, slack)
         return index is not None and fault("model", index, exact)
@@ -210,6 +212,29 @@ class _Jitter(_Watcher):
 
     def visit(self, name, x):
         x.mul_(1 + _noise(x) * max(self._errors.get(name, 0), _FLOAT_ERROR))
+
+
+class _AbsoluteErrors(TorchFunctionMode):
+    """Errors that do not shrink with the result: of tanh, as TOSA allows, and of a norm's mean."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        y = function(*args, **(kwargs or {}))
+        if function is torch.Tensor.tanh:
+            return y + _noise(y) * 2**-23
+        if function not in (F.layer_norm, F.group_norm, F.instance_norm):
+            return y
+        x = args[0]
+        groups = args[1] if function is F.group_norm else x.shape[min(1, x.ndim - 1)]
+        shape = (-1, x.shape[-1]) if function is F.layer_norm else (len(x) * groups, -1)
+        rows = x.reshape(shape)
+        shift = rows.mean(1, True) * (rows.var(1, False, True) + 1e-5).rsqrt()
+        return y.add_((shift * _noise(shift) * 2**-22).expand_as(rows).reshape(x.shape))
+
+
+def _jittered_run(program):
+    module = program.module()
+    with _AbsoluteErrors():
+        return _run(module, program, after=_Jitter(program))
 
 
 class _Ranges(_Watcher):

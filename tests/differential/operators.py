@@ -253,6 +253,7 @@ def norm(g):
         g,
         """
         {layer}({x})
+        {layer}({x} + {y})
         {rms}({x})
         {rms}({x} + {y})
         {group}({x})

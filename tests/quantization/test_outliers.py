@@ -43,7 +43,7 @@ def after_a_norm():
 def beside_a_residual_sum():
     parts = {"norm": nn.LayerNorm(256), "linear": nn.Linear(256, 16)}
     with_outlier(parts["norm"], parts["linear"])
-    return Net(lambda m, x: (m.linear(y := m.norm(x)), (y + x)[:, 3]), **parts), (40, 256)
+    return Net(lambda m, x: m.linear(y := m.norm(x)) + (y + x)[:, 3:4] / 3000, **parts), (40, 256)
 
 
 def through_a_gate():

@@ -92,14 +92,11 @@ def test_a_module_that_the_npu_cannot_run_in_int16_stays_in_int8():
     exported, samples = export(model, [x := randn(256, 8)]), [x]
     wide = tosagen.quantize(exported, samples, "ethos-u55-128", activations=torch.int16)
     assert not tosagen.check(wide, "ethos-u55-128").ok
-    with pytest.raises(tosagen.TosagenError, match="cannot run these in int16: 1"):
-        tosagen.quantize(exported, samples, "ethos-u55-128", min_sqnr_db=41)
-    compile_for(
-        "ethos-u85-256",
-        tosagen.lower(
-            tosagen.quantize(exported, samples, "ethos-u85-256", min_sqnr_db=41), "ethos-u85-256"
-        ).flatbuffer,
-    )
+    for npu in ("ethos-u55-128", "ethos-u85-256"):
+        quantized = tosagen.quantize(exported, samples, npu, min_sqnr_db=34)
+        compile_for(npu, tosagen.lower(quantized, npu).flatbuffer)
+    with pytest.raises(tosagen.TosagenError, match="these stay in int8: 0, 1"):
+        tosagen.quantize(exported, samples, "ethos-u55-128", min_sqnr_db=38)
 
 
 def test_bad_requests_say_why(case):

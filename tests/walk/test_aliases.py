@@ -197,3 +197,11 @@ def test_the_diagonal_of_a_view_is_filled():
         return y
 
     assert_matches(function, (torch.randn(4, 5),))
+
+
+def test_a_write_to_one_copy_in_an_expanded_tensor_reaches_all():
+    def function(x):
+        (y := (x + 1).expand(2, 4))[0] = x * 2
+        return y
+
+    assert_matches(function, (torch.randn(4),))

@@ -10,6 +10,7 @@ from tosagen.core.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.core.graph import NDArray
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.reference.executable import execute
+from tosagen.reference.ranks import flatten_high_ranks, has_high_ranks
 from tosagen.reference.variables import expose_variables
 from tosagen.wire.header import widest_specification
 from tosagen.wire.read import read
@@ -51,6 +52,10 @@ class ReferenceModel:
         if graph.variables:
             expose_variables(graph)
             flatbuffer = encode(graph)
+        if has_high_ranks(graph):
+            graph = convert_graph(read(flatbuffer), graph.spec)
+            flatten_high_ranks(graph)
+            flatbuffer = encode(graph)
         self._flatbuffer, self._graph = flatbuffer, graph
         self.reset()
 
@@ -87,8 +92,9 @@ class ReferenceModel:
                 )
         # The views matter for 0.80's unsigned ports, whose bits 1.0 carries as signed.
         given = zip(self._graph.inputs, [*inputs, *self.variables.values()], strict=True)
-        arrays = [(tensor, array.view(NUMPY_TYPES[tensor.dtype])) for tensor, array in given]
+        arrays = [(t, array.view(NUMPY_TYPES[t.dtype]).reshape(t.shape)) for t, array in given]
         results = execute(self._flatbuffer, arrays, self._graph.outputs)
-        self.variables = dict(zip(self._declared, results[len(self._outputs) :], strict=True))
+        latest = zip(self._declared.items(), results[len(self._outputs) :], strict=True)
+        self.variables = {name: array.reshape(v.shape) for (name, v), array in latest}
         pairs = zip(self._outputs, results, strict=False)
         return [array.view(NUMPY_TYPES[t.dtype]).reshape(t.shape) for t, array in pairs]

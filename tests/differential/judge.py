@@ -16,6 +16,8 @@ from torch.fx import map_arg
 from torch.overrides import TorchFunctionMode
 
 import tosagen
+from tosagen.aten.categories import ATTENTION, NORMS, PRODUCTS, SOFTMAXES, SUMS, name_of
+from tosagen.qdq.lookahead import softmax_ahead
 
 MODES = {
     "float": (None, ("TOSA-1.0+FP", "TOSA-1.1+INT+FP", "TOSA-0.80+MI")),
@@ -176,8 +178,24 @@ class _Simulation:
                 x, scale, *rest = args
                 if (x / scale).frac().any():  # Whole steps, as in a mask, must be exact.
                     args = x + _noise(x) * scale * _STEPS_OFF[rest[-1]], scale, *rest
+            if self._dither and node.op == "call_function":
+                args = _as_held(node, args)
             if node.op == "call_function":
                 values[node] = node.target(*args, **kwargs)
+
+
+def _as_held(node, args):
+    """Sums on their way to a norm, and attention's scores, have 16 bits. Its weights may have 8."""
+    kind, x = name_of(node.target), args[0]
+    weighs = kind in PRODUCTS and name_of(node.args[0].target) in SOFTMAXES
+    if (at := 2 if kind == ATTENTION else int(weighs)) and torch.int8 in node.args[at].args:
+        values = args[at] + _noise(args[at]) * args[at].abs().max() * 2**-9
+        args = (*args[:at], values, *args[at + 1 :])
+    if kind in NORMS and name_of(node.args[0].target) in SUMS:
+        return x + _noise(x) * x.abs().max() * 2**-15, *args[1:]
+    if kind == ATTENTION or (kind in PRODUCTS and softmax_ahead(node)):
+        return x + _noise(x) * x.abs().max() * x.shape[-1] ** 0.5 * 2**-14, *args[1:]
+    return args
 
 
 def _noise(x):

@@ -82,3 +82,9 @@ def test_a_jump_at_the_very_end_of_an_int16_range_is_reached():
         lambda x: x.sigmoid().flatten().int(), (x,), INT16, activations=torch.int16
     )
     assert lower(quantized, INT16).run(x)[0].tolist() == [1, 1]
+
+
+def test_a_clamps_whole_limit_survives_a_cast():
+    x = torch.linspace(23.1, 196.1, 7)
+    quantized = quantize(lambda x: x.clamp(-50, 50).int(), (x,), INT16, activations=torch.int16)
+    assert lower(quantized, INT16).run(x)[0].tolist() == [23, *[50] * 6]

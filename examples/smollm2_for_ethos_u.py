@@ -37,8 +37,8 @@ def export(model: transformers.PreTrainedModel, cache_length: int) -> ExportedPr
     )
     tokens = Dim("tokens", max=cache_length)
     sizes = {"input_ids": {1: tokens}, "cache_position": {0: tokens}}
-    positions = torch.arange(2)
-    return convert_and_export_with_cache(model, positions[None], positions, sizes, strict=False)
+    ids, positions = torch.tensor([[0, 1]]), torch.arange(2)
+    return convert_and_export_with_cache(model, ids, positions, sizes, strict=False)
 
 
 def quantize(exported: ExportedProgram, passages: torch.Tensor) -> ExportedProgram:

@@ -131,7 +131,8 @@ def _check_guards(program: ExportedProgram, symbols: Symbols) -> None:
             example = torch.empty(shape, device="meta") if is_tensor else shape[0]
         leaves.append(example)
     scope = {**SYMPY_INTERP, "math": math, "inf": math.inf, "L": _arguments(program, leaves)}
-    for guard in program._guards_code:
+    # If an example was a view, some are about the tensor that it viewed, which a file lacks.
+    for guard in (guard for guard in program._guards_code if "._base" not in guard):
         try:
             holds = eval(guard, scope)  # PyTorch runs the same text on each call.
         except ZeroDivisionError:

@@ -191,7 +191,7 @@ def _as_held(node, args):
     if (at := 2 if kind == ATTENTION else int(weighs)) and torch.int8 in node.args[at].args:
         values = args[at] + _noise(args[at]) * args[at].abs().max() * 2**-9
         args = (*args[:at], values, *args[at + 1 :])
-    if kind in NORMS and name_of(node.args[0].target) in SUMS:
+    if kind in NORMS and name_of(node.args[0].target) in SUMS | {"mul"}:
         return x + _noise(x) * x.abs().max() * 2**-15, *args[1:]
     if kind == ATTENTION or (kind in PRODUCTS and softmax_ahead(node)):
         return x + _noise(x) * x.abs().max() * x.shape[-1] ** 0.5 * 2**-14, *args[1:]

@@ -88,3 +88,9 @@ def test_a_clamps_whole_limit_survives_a_cast():
     x = torch.linspace(23.1, 196.1, 7)
     quantized = quantize(lambda x: x.clamp(-50, 50).int(), (x,), INT16, activations=torch.int16)
     assert lower(quantized, INT16).run(x)[0].tolist() == [23, *[50] * 6]
+
+
+def test_close_scores_stay_apart_beside_huge_ones():
+    x, y = torch.tensor([[127.0, 1.0] * 4]), torch.tensor([[127.0, 0.0] * 4, [127.0, 1.0] * 4])
+    y[1, 2:] = y[0, 2:]
+    assert_accurate(lambda x, y: (x @ y.T).softmax(1), (x, y), 35)

@@ -177,3 +177,10 @@ def test_the_command_takes_shapes(tmp_path, monkeypatch):
     assert "--shape inputs_0=N,4" in CliRunner().invoke(main, line).output
     result = CliRunner().invoke(main, f"{line} --shape inputs_0=9,4")
     assert result.exit_code == 0 and "[9, 4]" in result.output
+
+
+def test_an_example_may_be_a_view():
+    row = torch.randn(5)[None]
+    exported = torch.export.export(torch.nn.Tanh(), (row,), dynamic_shapes=[{1: Dim.DYNAMIC}])
+    program = tosagen.lower(exported, "TOSA-1.0+FP", shapes={"input": (1, 3)})
+    assert program.inputs[0].shape == (1, 3)

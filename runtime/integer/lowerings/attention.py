@@ -25,6 +25,8 @@ from tosagen.maths.value import collapse
 from tosagen.qdq.attention import has_small_weights
 from tosagen.qdq.lookahead import SoftmaxAhead
 
+_COARSEST_SCORE = 1 / 8
+
 
 def weighted_sum(
     call: Call, weights: Softmax, values: Quantized, alive: Array | None = None
@@ -65,7 +67,16 @@ def matmul(call: Call, a: RealTensor, b: RealTensor) -> Outcome:
         and a.dim in (-1, a.ndim - 1)
     ):
         return weighted_sum(call, a, b)
-    return product_of(call.m, a, b, None, call.destination)
+    product = product_of(call.m, a, b, None, call.destination)
+    if isinstance(product, Fixed) and call.softmax_ahead:
+        return _as_scores(product, call.softmax_ahead.gain)
+    return product
+
+
+def _as_scores(scores: Fixed, gain: float = 1.0) -> Fixed:
+    """Scores keep 32 bits if they can be so large that 16 would visibly change their softmax."""
+    coarse = scores.peak * scores.scale * gain / 2**15 > _COARSEST_SCORE
+    return replace(scores, low_precision=False) if coarse else scores
 
 
 @integer_lowering(ops.ATTENTION)
@@ -85,7 +96,7 @@ def attention(
         return unquantized(m)
     query, key = operand(m, query), operand(m, key)
     scores = _by_shared_head(m, query, key.moved(m.movedim(key.data, -1, -2)))
-    scores = scaled(m, scores, query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = _as_scores(scaled(m, scores, query.shape[-1] ** -0.5 if scale is None else scale))
     if causal and mask is not None:
         raise UnsupportedError("attention takes is_causal or a mask, not both")
     if causal:

@@ -19,6 +19,7 @@ from tosagen.integer.fixed_point.powers import headroom, inverse_root, shift_lef
 from tosagen.integer.lowerings.base import integer_lowering
 from tosagen.lowerings.call import DECLINED, Call, Outcome
 from tosagen.maths import Maths
+from tosagen.qdq.coding import Coding
 
 aten = torch.ops.aten
 _MOST_LOW_PRECISION_LENGTH = 1024
@@ -38,6 +39,8 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
     if centre:
         x = x.at(m, unit) if precise and x.width == torch.int32 else x
         mean = total(m, x, -1).times(1 / length)
+        if not precise:  # Its steps divide those of `x`, so that a constant row gives zeros.
+            mean = mean.recode(m, Coding.of(torch.int16, x.scale * power_above(x.peak / 32767)))
         x = combine(m, "SUB", x, replace(mean, low_precision=not precise), unit)
     if precise:
         deviations, squares = _precise_squares(m, x.at(m, unit), reach, eps)

@@ -3,7 +3,8 @@
 from functools import partial
 
 from tosagen.core.graph import Operator, Tensor, TosaGraph
-from tosagen.legalize.measures import kernel_of
+from tosagen.legalize.convolutions import transposed, without_strides
+from tosagen.legalize.measures import integers, kernel_of
 from tosagen.legalize.rewriter import Rewriter
 from tosagen.legalize.windows import sideways
 from tosagen.simplify import simplify
@@ -22,8 +23,22 @@ def tune(graph: TosaGraph) -> TosaGraph:
     if graph.spec.npu is None:
         return graph
     drop_idle_channels(graph)
-    changes = [Rewriter(graph).run(rule) for rule in (_column_as_row, fill_input_lanes)]
+    rules = (_without_slow_strides, _column_as_row, fill_input_lanes)
+    changes = [Rewriter(graph).run(rule) for rule in rules]
     return simplify(graph) if any(changes) else graph
+
+
+def _without_slow_strides(r: Rewriter, operator: Operator) -> Tensor | None:
+    """An NPU that takes long strides is still faster without them, where few channels are read."""
+    tuning, op = r.graph.spec.tuning, operator.op
+    if op not in ("CONV2D", "TRANSPOSE_CONV2D") or operator.inputs[1].data is None:
+        return None
+    if max(integers(operator, "stride")) <= tuning.fast_stride:
+        return None
+    if op == "TRANSPOSE_CONV2D":
+        return transposed(r, operator)
+    thin = 2 * operator.inputs[0].shape[3] <= tuning.input_lanes
+    return without_strides(r, operator, tuning.fast_stride) if thin else None
 
 
 def _column_as_row(r: Rewriter, operator: Operator) -> Tensor | None:

@@ -2,10 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
+import tosagen
 from tests.npu.graphs import I8, I16, I32, Draft
 from tests.npu.test_rewrites import SEEDS, draw, sized
-from tests.npu.vela import SYSTEMS, U55, compile_for
+from tests.npu.vela import SYSTEMS, U55, U85, compile_for
+from tests.quantization.helpers import quantize
+from tests.wire.graphs import start
 from tosagen.tune import tune
 from tosagen.wire.write import write
 
@@ -90,3 +95,27 @@ def test_vela_finds_the_new_forms_faster(npu, image, kernel, stride, pad, most):
     before = compile_for(npu, write(d.graph)).cycles
     d.assert_unchanged_by(tune)
     assert compile_for(npu, write(d.graph)).cycles <= most * before
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [(nn.Conv1d(1, 64, 10, 5), (1, 1, 2000)), (nn.ConvTranspose1d(64, 32, 16, 8, 4), (1, 64, 50))],
+)
+def test_long_strides_over_few_channels_are_rewritten_where_the_npu_takes_them(layer, shape):
+    quantized = quantize(layer, (x := torch.randn(shape),), U85)
+    tuned, plain = (tosagen.lower(quantized, spec) for spec in (U85, "TOSA-1.0+INT"))
+    assert torch.equal(tuned.run(x)[0], plain.run(x)[0])
+    assert 2 * compile_for(U85, tuned.flatbuffer).cycles < compile_for(U85, plain.flatbuffer).cycles
+
+
+def test_a_sum_with_several_readers_is_rescaled_by_a_product():
+    graph, b = start("TOSA-1.0+INT")
+    x = graph.add_input((1, 1, 32, 384), I32)
+    total = b.add(x, x)
+    narrow = b.rescale(total, [1518500250], [45], True, "SINGLE_ROUND", False, output=I8)
+    graph.outputs = [narrow, b.sub(total, x)]
+    before, after = write(graph), write(tune(graph))
+    values = torch.randint(-(2**22), 2**22, x.shape, dtype=torch.int32)
+    expected, got = (tosagen.convert(file, graph.spec).run(values)[0] for file in (before, after))
+    assert torch.equal(got, expected) and len(got.unique()) == 256
+    assert compile_for(U85, after).cycles < 0.8 * compile_for(U85, before).cycles

@@ -17,6 +17,7 @@ from tosagen.api.lowering import check, require_program
 from tosagen.aten.analysis import is_quantized
 from tosagen.aten.subclasses import is_subclass, refuse_subclass
 from tosagen.core.specification import TosaSpecification, as_specification
+from tosagen.core.threads import one_at_a_time
 from tosagen.errors import TosagenError
 from tosagen.garbage_collection import collector_paused
 from tosagen.qdq.records import CHOSEN_MODULES, record
@@ -27,6 +28,7 @@ from tosagen.quantizer.running import Sample
 from tosagen.quantizer.settings import ModuleSettings, Setting, Settings, from_changes
 
 
+@one_at_a_time()
 def quantize(
     exported: ExportedProgram,
     calibration: Iterable[object],

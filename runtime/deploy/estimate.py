@@ -55,7 +55,7 @@ def _cycles_by_tensor(database: Path, flatbuffer: bytes) -> Counter[str]:
     operators: list[Table] = []
     for source in tables.get("source", ()):
         index = int(source["ext_key"])
-        if index == 0:
+        if index == 0 or (index > 0 and not operators):  # Vela leaves out constant shapes.
             operators = next(filter(None, blocks), [])
         if 0 <= index < len(operators):
             written[source["id"]] = next(iter(operators[index]["outputs"]), "")

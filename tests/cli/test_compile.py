@@ -173,3 +173,11 @@ def test_a_missing_tool_gets_its_install_command(run, monkeypatch, form, package
 def test_options_that_would_do_nothing_are_refused(run, line, message):
     result = run(f"compile {line} -o out")
     assert result.exit_code == 2 and message in result.output
+
+
+def test_layers_are_named_when_the_file_starts_with_a_shape(run):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 7, 7), torch.nn.Flatten(2))
+    torch.export.save(torch.export.export(model, (torch.randn(1, 3, 28, 28),)), "model.pt2")
+    np.save("data.npy", np.random.default_rng(0).normal(size=(2, 3, 28, 28)))
+    result = run("compile model.pt2 --spec ethos-u85-256 --calibration data.npy -o out --json")
+    assert json.loads(result.stdout)["estimate"]["layers"]["0"] > 0

@@ -11,15 +11,17 @@ from torch.fx import Graph, Node
 from tosagen.qdq.coding import Coding
 from tosagen.quantizer.annotation import Annotation
 from tosagen.quantizer.editing import is_plain_layer, varying_nodes
+from tosagen.quantizer.equalization import Equalization
 from tosagen.quantizer.placement import Site
 from tosagen.quantizer.ranges import Range
 from tosagen.quantizer.rows import row_watchers
 from tosagen.quantizer.running import Watcher
-from tosagen.quantizer.sensitivity import Sensitivity
 
 _MOST_CREST = 32.0
 """Beyond this ratio of peak to RMS, a typical element has at most two bits besides its sign."""
 _MOST_CLIPPED = 0.02
+_MOST_HEADROOM = 4.0
+_NEGLIGIBLE_NOISE = 1e-7
 
 
 class Calibration:
@@ -40,13 +42,20 @@ class Calibration:
             for node, watcher in row_watchers(graph):
                 self.watchers[node].append(watcher)
 
-    def codings(self, sensitivity: Sensitivity | None) -> dict[str, Coding]:
+    def codings(self, gains: Equalization | None) -> dict[str, Coding]:
         """The coding of each group. With gains, a range keeps the outliers that matter."""
         chosen = {}
         for leader, seen in self._ranges.items():
-            nodes = self._members[leader] if sensitivity else []
-            weights = [sensitivity.of(node).tail_weights() for node in nodes if sensitivity]
-            chosen[leader] = leader.fixed or seen.coding(*map(max, zip(*weights, strict=True)))
+            if leader.fixed or gains is None:
+                chosen[leader] = leader.fixed or seen.coding()
+                continue
+            nodes = self._members[leader]
+            weights = [gains.sensitivity.of(node).tail_weights() for node in nodes]
+            low, high = map(max, zip(*weights, strict=True))
+            reach = max(gains.peaks.get(node, 0.0) for node in nodes)
+            if leader.dtype == torch.int16:
+                reach = max(reach, _affordable_reach(seen, sum(map(gains.tensor_gain, nodes))))
+            chosen[leader] = seen.coding(low, high, reach)
         return {group: chosen[leader] for group, leader in self._leaders.items()}
 
     def clipped_ports(self) -> Iterator[str]:
@@ -78,6 +87,13 @@ class OutlierSearch:
         if x.numel() > _MOST_CREST**2 and not self.found:
             peak = max(float(x.amax()), -float(x.amin()))
             self.found = peak * x.numel() ** 0.5 > _MOST_CREST * float(x.norm())
+
+
+def _affordable_reach(seen: Range, gain: float) -> float:
+    """Most int16 tensors can leave room for larger inputs, and add no noise that matters."""
+    peak = max(map(abs, seen.extremes()))
+    step = (12 * _NEGLIGIBLE_NOISE / gain) ** 0.5 if gain else 0.0
+    return float(min(_MOST_HEADROOM * peak, step * 2**15))
 
 
 def _leaders(sites: list[tuple[Node, Site]]) -> dict[str, Site]:

@@ -6,8 +6,6 @@ each set of channels, and one is kept only if it lowers the noise that is expect
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch.fx import GraphModule, Node
 
@@ -29,6 +27,7 @@ _STRENGTHS = (
 
 No strength brings all channels to one peak, since new inputs would then be clipped in most.
 """
+
 _WORTHWHILE = 0.85
 """The share of the noise that may be left."""
 _MOST_ROWS = 512
@@ -41,7 +40,9 @@ class Equalization:
     def __init__(
         self, model: GraphModule, annotation: Annotation, sensitivity: Sensitivity
     ) -> None:
-        self._model, self._annotation, self._sensitivity = model, annotation, sensitivity
+        self._model, self._annotation, self.sensitivity = model, annotation, sensitivity
+        self.peaks: dict[Node, float] = {}
+        """How far from zero new inputs are expected to take the tensors that were rescaled."""
         self._tensor_factors: dict[Node, torch.Tensor] = {}
         self._input_factors: dict[Node, torch.Tensor] = {}
         self._output_factors: dict[Node, torch.Tensor] = {}
@@ -55,19 +56,34 @@ class Equalization:
         sites = [self._site(layer) for layer in (*channels.readers, maker)]
         if None in sites[:-1] or any(site and site.axis is None for site in sites):
             return
-        read = [self._sensitivity.of(layer.all_input_nodes[0]) for layer in channels.readers]
+        read = [self.sensitivity.of(layer.all_input_nodes[0]) for layer in channels.readers]
         if any(gains.gain.ndim == 0 for gains in read):
             return
-        peaks = torch.stack([gains.high.maximum(-gains.low) for gains in read]).amax(0)
-        tried = torch.stack([torch.ones_like(peaks), *_candidates(peaks)])
-        noise = self._noise(channels, tried).nan_to_num(torch.inf)
+        peaks = torch.stack([torch.stack(gains.peaks) for gains in read]).amax(0)
+        tried, unseen = _candidates(peaks.amax(0)), self._unseen_peaks(channels, peaks)
+        noise = self._noise(channels, tried, unseen).nan_to_num(torch.inf)
         if noise.min() < _WORTHWHILE * noise[0]:
             self._apply(channels, tried[noise.argmin()])
+            self.peaks |= {node: float(sizes[noise.argmin()]) for node, sizes in unseen.items()}
+
+    def _unseen_peaks(self, channels: Channels, peaks: torch.Tensor) -> dict[Node, torch.Tensor]:
+        """For each candidate, how large a typical sample gets under factors that the others gave.
+
+        Factors flatten the very peaks that they were fitted to, so a new input reaches further.
+        """
+        others = ~torch.eye(len(peaks), dtype=torch.bool) | (len(peaks) == 1)
+        fitted = torch.stack([_candidates(peaks[rows].amax(0)) for rows in others])
+        own = {node: self.sensitivity.of(node).peaks for node in channels.indices}
+        return {
+            node: (torch.stack(sizes)[:, None] / fitted).amax(2).quantile(0.5, 0)
+            for node, sizes in own.items()
+            if len(sizes) == len(peaks)
+        }
 
     def tensor_gain(self, node: Node) -> float:
         """The noise at the outputs, for errors of variance 1 throughout a node's tensor."""
         factors = self._tensor_factors.get(node, 1.0)
-        return float((self._sensitivity.of(node).gain * factors**2).sum())
+        return float((self.sensitivity.of(node).gain * factors**2).sum())
 
     def weight_noise(self, layer: Node) -> float:
         """The noise at the outputs from rounding a layer's weights to the nearest."""
@@ -80,18 +96,21 @@ class Equalization:
         return self._annotation.weights.get((arguments(layer).get("weight", layer), layer))
 
     def _gains(self, layer: Node) -> LayerGains:
-        gains = self._sensitivity.layers[layer.name]
+        gains = self.sensitivity.layers[layer.name]
         outputs = gains.outputs * self._output_factors.get(layer, 1.0) ** 2
         inputs = gains.inputs / self._input_factors.get(layer, 1.0) ** 2
         return LayerGains(outputs, inputs * outputs.sum())
 
-    def _noise(self, channels: Channels, tried: torch.Tensor) -> torch.Tensor:
+    def _noise(
+        self, channels: Channels, tried: torch.Tensor, unseen: dict[Node, torch.Tensor]
+    ) -> torch.Tensor:
         """The noise that each row of factors would give."""
         noise = torch.zeros(len(tried))
         for node in channels.indices:
             if node in self._steps:
-                gains = self._sensitivity.of(node)
-                span = (gains.high / tried).amax(1) - (gains.low / tried).amin(1)
+                gains = self.sensitivity.of(node)
+                high, low = (gains.high / tried).amax(1), (gains.low / tried).amin(1)
+                span = (high - low) * (unseen.get(node, 0) / high.maximum(-low)).clamp(min=1)
                 noise += (span / self._steps[node]) ** 2 / 12 * (gains.gain * tried**2).sum(1)
         for layer, indices in channels.readers.items():
             site, weights = self._site(layer), self._gains(layer)
@@ -117,10 +136,11 @@ class Equalization:
         self._model.register_buffer(str(node.target), data)
 
 
-def _candidates(peaks: torch.Tensor) -> Iterator[torch.Tensor]:
-    live = peaks[peaks > 0]
-    for power, share in _STRENGTHS if len(live) else ():
-        yield (peaks / live.quantile(share)).clamp(min=1) ** power
+def _candidates(peaks: torch.Tensor) -> torch.Tensor:
+    """A row of factors for each strength, after one that changes nothing."""
+    powers, shares = torch.tensor([(0.0, 1.0), *_STRENGTHS]).T
+    live = peaks[peaks > 0] if peaks.any() else torch.ones(1)
+    return (peaks / live.quantile(shares)[:, None]).clamp(min=1) ** powers[:, None]
 
 
 def _is_transposed(layer: Node) -> bool:

@@ -112,7 +112,7 @@ class Pipeline:
             if count == _SEARCHED_SAMPLES:
                 watchers |= {node: usual.get(node, []) for node in search.watchers}
         self._has_outliers = equalization is not None
-        codings = calibration.codings(self.sensitivity if equalization else None)
+        codings = calibration.codings(equalization)
         self.warnings = list(calibration.clipped_ports())
         return Calibrated(model, annotation, codings, correction, equalization, kept)
 

@@ -82,10 +82,13 @@ class Range:
             if self._waiting > _MOST_PENDING:
                 self._count_pending()
 
-    def coding(self, low_weight: float = 1.0, high_weight: float = 1.0) -> Coding:
+    def coding(
+        self, low_weight: float = 1.0, high_weight: float = 1.0, reach: float = 0.0
+    ) -> Coding:
         """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
 
-        The weights say how many times more than its square an error at each end costs.
+        The weights say how many times more than its square an error at each end costs. If `reach`
+        is beyond all that was seen, the range grows to it.
         """
         self._take_small()
         dtype, low, high = self._dtype, min(self.low, 0.0), max(self.high, 0.0)
@@ -97,6 +100,8 @@ class Range:
             low, high = map(float, self._hint.widened(torch.tensor(low), torch.tensor(high)))
         elif self._whole and (exact := _exact_coding(dtype, low, high)):
             return exact
+        elif reach > (peak := max(-low, high)) and not masks:
+            low, high = low * reach / peak, high * reach / peak
         elif self._clips and self.low < self.high:
             low, high = self._least_error_range(low_weight, high_weight)
         if dtype != torch.int8:

@@ -32,6 +32,8 @@ class TensorGains:
     gain: torch.Tensor = field(default_factory=_zero)
     low: torch.Tensor = field(default_factory=_zero)
     high: torch.Tensor = field(default_factory=_zero)
+    peaks: list[torch.Tensor] = field(default_factory=list)
+    """Each channel's largest size, in each sample."""
     clipping: torch.Tensor = field(default_factory=lambda: torch.zeros(2, 2))
     """For each end of the range: what halving it costs, and what it would at the mean gain."""
 
@@ -122,6 +124,7 @@ class Sensitivity:
             reduce = partial(_by_channel, group.indices[node], group.count)
             gains.gain = gains.gain + reduce(squares, "sum")
             least, most = reduce(x, "amin"), reduce(x, "amax")
+            gains.peaks.append(most.maximum(-least))
         else:
             gains.gain, least, most = gains.gain + total, x.amin(), x.amax()
         gains.low, gains.high = gains.low.minimum(least), gains.high.maximum(most)

@@ -140,7 +140,7 @@ def _candidates(peaks: torch.Tensor) -> torch.Tensor:
     """A row of factors for each strength, after one that changes nothing."""
     powers, shares = torch.tensor([(0.0, 1.0), *_STRENGTHS]).T
     live = peaks[peaks > 0] if peaks.any() else torch.ones(1)
-    return (peaks / live.quantile(shares)[:, None]).clamp(min=1) ** powers[:, None]
+    return torch.pow((peaks / live.quantile(shares)[:, None]).clamp(min=1), powers[:, None])
 
 
 def _is_transposed(layer: Node) -> bool:

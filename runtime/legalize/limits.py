@@ -18,8 +18,8 @@ from tosagen.simplify.editing import known_values
 _ADVICE = {
     "GATHER": "Only a lookup at constant indices can be rewritten. Do this one outside the model,"
     " and pass its result in, as with inputs_embeds in place of an embedding",
-    "SCATTER": "Only a write at constant indices can be rewritten. Write at fixed places, or do"
-    " this outside the model",
+    "SCATTER": "Only a small write, or one at constant indices, can be rewritten. Write at fixed"
+    " places, or do this outside the model",
     "operator": "Compute this layer outside the model",
     "types": "Quantise this layer to int8, or compute it outside the model",
     "constant": "Make it a parameter of the model, or compute this layer outside the model",

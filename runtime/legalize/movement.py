@@ -11,6 +11,8 @@ from tosagen.legalize.rewriter import Rewriter
 
 _MOST_SLICES = 4096
 """A lookup that would take more operators than this is better refused."""
+_MOST_PAIRS = 2**20
+"""So is a write that would need a larger tensor than this."""
 
 
 def take(r: Rewriter, x: Tensor, axis: int, indices: NDArray) -> Tensor | None:
@@ -52,11 +54,29 @@ def scatter(r: Rewriter, operator: Operator) -> Tensor | None:
     """Put the updates after the values, and read each place from one or the other."""
     values, indices, updates = operator.inputs
     if indices.data is None:
-        return None
+        return _scatter_by_sums(r, values, indices, updates)
     (batch, size, _), count = values.shape, updates.shape[1]
     sources = np.tile(np.arange(size), (batch, 1))
     np.put_along_axis(sources, indices.data, size + np.arange(count)[None], 1)
     return _take_by_batch(r, r.concat([values, updates], 1), sources)
+
+
+def _scatter_by_sums(
+    r: Rewriter, values: Tensor, indices: Tensor, updates: Tensor
+) -> Tensor | None:
+    """Compare every index with every place. TOSA lets at most one update go to each."""
+    (batch, size, width), count = values.shape, updates.shape[1]
+    if count > 1 and batch * size * count * width > _MOST_PAIRS:
+        return None
+    gaps = r.sub(r.reshape(indices, batch, 1, count, 1), np.arange(size).reshape(-1, 1, 1))
+    hits = r.sub(1, r.minimum(r.builder.abs(gaps), 1))
+
+    def total(x: Tensor) -> Tensor:
+        rows = r.reshape(x, batch * size, count, -1)
+        return r.reshape(r.builder.reduce_sum(rows, axis=1) if count > 1 else rows, batch, size, -1)
+
+    written = total(r.mul(hits, r.reshape(updates, batch, 1, count, width)))
+    return r.narrow(r.add(r.mul(values, r.sub(1, total(hits))), written), values.dtype)
 
 
 def _take_by_batch(r: Rewriter, values: Tensor, indices: NDArray) -> Tensor | None:

@@ -68,6 +68,9 @@ def by_bytes(r: Rewriter, operator: Operator) -> Tensor | None:
     total = r.add(r.add(terms[0], terms[1]), r.add(terms[2], terms[3]))
     multipliers = [multiplier << 16 for multiplier in integers(stage[0], "multiplier")]
     r.take_over(stage[0])
+    if stage[0].outputs[0].dtype == DType.INT32 and len(shifts) == 1:
+        # A RESCALE of int32 is undefined for the largest results that one of int48 can give.
+        return r.builder.mul(total, r.widen(multipliers[0], total.rank), shift=shifts[0])
     return r.again(stage[0], input=total, multiplier=multipliers, shift=shifts, scale32=True)
 
 

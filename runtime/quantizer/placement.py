@@ -253,7 +253,7 @@ class Placement:
             wanted.append(torch.int16)  # Its smallest values make the largest results.
         dtype = max(wanted, key=lambda candidate: candidate.itemsize)
         site = Site(dtype, node.name, self._hint(node, dtype))
-        if name(node) in ops.CASTS and node in self._masks.terms:
+        if name(node) in ops.CASTS and self._makes_only_masks(node):
             # A mask is multiplied by a huge number, so its ones must come out exactly.
             site = Site(torch.int8, node.name, site.hint)
         if (mark := node.meta.get(MARK)) is not None:
@@ -262,6 +262,10 @@ class Placement:
             self.outputs[node] = self._held[node] = site
         elif leaves:
             self.edges[node, node.graph.output_node()] = Site(own, f"{node.name} {own}")
+
+    def _makes_only_masks(self, node: Node) -> bool:
+        terms = self._masks.terms
+        return node in terms or (bool(node.users) and terms.issuperset(node.users))
 
     def _is_divisor(self, node: Node) -> bool:
         return any(

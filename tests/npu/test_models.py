@@ -9,7 +9,7 @@ from torch import nn, randn
 
 import tosagen
 from tests.npu.vela import SYSTEMS, U55, U85, compile_for
-from tests.quantization.helpers import Net, sqnr
+from tests.quantization.helpers import Net, quantize, sqnr
 from tests.support.judge import export, validate
 from tosagen.wire.read import read
 
@@ -152,3 +152,25 @@ def test_channels_with_vanishing_weights_are_not_computed():
     weights = [o.inputs[1].shape for o in read(program.flatbuffer).operators if o.op == "CONV2D"]
     assert weights == [(8, 1, 1, 8), (4, 1, 1, 8)] and "ADD" not in program.operator_counts
     assert sqnr(program.run(*inputs), model(*inputs)) >= 35
+
+
+@pytest.mark.parametrize("kind", [torch.bool, torch.int64])
+def test_the_logarithm_of_a_mask_hides_in_int16_without_wide_tables(kind):
+    def function(x, mask):
+        return (x + mask.float().log()).amax(1)
+
+    inputs = randn(8, 3), torch.tensor([[1, 0, 1]]).to(kind)
+    program = tosagen.lower(quantize(function, inputs, U55, activations=torch.int16), U55)
+    assert sqnr(program.run(*inputs), function(*inputs)) > 70
+
+
+@pytest.mark.parametrize("activations", [torch.int8, torch.int16])
+def test_a_cache_is_written_at_a_computed_place_and_attended_to(activations):
+    def function(cache, place, row):
+        keys = cache.index_copy(1, place, row)
+        return keys, torch.nn.functional.scaled_dot_product_attention(row, keys, keys)
+
+    inputs = randn(2, 12, 2), torch.tensor([7]), randn(2, 1, 2)
+    program = tosagen.lower(quantize(function, inputs, U55, activations=activations), U55)
+    compile_for(U55, program.flatbuffer)
+    assert sqnr(program.run(*inputs), function(*inputs)) > 30

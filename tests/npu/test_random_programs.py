@@ -1,7 +1,5 @@
 """A few programs of the long sweep."""
 
-import re
-
 import pytest
 
 from tests.differential.generator import generate
@@ -11,5 +9,5 @@ from tests.npu.sweep import verdicts
 @pytest.mark.parametrize("seed", range(8))
 def test_what_lowers_compiles_and_is_right(seed):
     for npu, verdict in verdicts(generate(seed)).items():
-        lookup = verdict.kind == "refused" and re.search("has no (GATHER|SCATTER)", verdict.detail)
+        lookup = verdict.kind == "refused" and "has no GATHER" in verdict.detail
         assert verdict.kind == "ok" or lookup, (npu, verdict)

@@ -57,11 +57,27 @@ def interpolate(m: Maths, x: Value, samples: Doubles, scale: float) -> Fixed:
     return _along_tangents(m, x, samples[::2], scale)
 
 
+def interpolated(m: Maths, samples: Doubles) -> Doubles:
+    """What `interpolate` gives for every int16 code, but for its rounding."""
+    if m.supports("TABLE", input1=DType.INT16):
+        points = knots(samples)
+        starts, slopes = points[:-1], np.diff(points) / _FRACTION
+        along = np.arange(_FRACTION)
+    else:
+        (starts, slopes), along = _lines(samples[::2]), np.arange(_SEGMENT) - _SEGMENT // 2
+    values: Doubles = (starts[:, None] + slopes[:, None] * along).ravel()
+    return values
+
+
+def _lines(samples: Doubles) -> tuple[Doubles, Doubles]:
+    """The height at the middle of each segment, and its slope."""
+    starts, middles, ends = samples[:-1:2], samples[1::2], samples[2::2]
+    return np.clip((starts + 2 * middles + ends) / 4, -32768, 32767), (ends - starts) / _SEGMENT
+
+
 def _along_tangents(m: Maths, x: Value, samples: Doubles, scale: float) -> Fixed:
     """With only int8 tables: the high byte picks a line, and the low byte a point on it."""
-    starts, middles, ends = samples[:-1:2], samples[1::2], samples[2::2]
-    heights = np.clip((starts + 2 * middles + ends) / 4, -32768, 32767)
-    slopes: Doubles = (ends - starts) / _SEGMENT
+    heights, slopes = _lines(samples)
     steepest = float(np.abs(slopes).max()) or 1.0
 
     index, distance = _bytes(m, x)

@@ -20,7 +20,7 @@ from tosagen.integer.fixed_point.lookup import (
     INT16_SAMPLES,
     Doubles,
     interpolate,
-    knots,
+    interpolated,
     lookup,
     lookup_wide,
 )
@@ -29,7 +29,6 @@ from tosagen.qdq.coding import Coding
 
 _INT16_GRID = torch.arange(-32768, 32769, dtype=torch.float64)
 _SAMPLING = 65536 // (len(INT16_SAMPLES) - 1)
-_ALONG = np.arange(128) / 128
 _MOST_INTERPOLATION_ERROR = 64
 """In int16 steps. A function with a pole or a jump passes it, and is listed code by code."""
 
@@ -134,8 +133,7 @@ class PendingTable(Quantized):
         exact, reached = samples.clip(least, most), slice(x.low + 32768, x.high + 32769)
 
         def error(table: Doubles, offset: int) -> float:
-            points = knots(table[::_SAMPLING]) + offset
-            estimate = (points[:-1, None] + np.diff(points)[:, None] * _ALONG).ravel()
+            estimate = interpolated(m, table[::_SAMPLING]) + offset
             return float(np.abs(estimate.clip(least, most) - exact[:-1])[reached].max())
 
         table, offset, worst = exact, 0, error(exact, 0)
@@ -145,7 +143,8 @@ class PendingTable(Quantized):
             centred = (samples - middle).clip(-32768, 32767)
             if (lesser := error(centred, middle)) < worst / 2:
                 table, offset, worst = centred, middle, lesser
-        if worst > _MOST_INTERPOLATION_ERROR:
+        # A coding with few codes, such as a mask's, cannot be off by even one.
+        if worst > min(_MOST_INTERPOLATION_ERROR, (most - least) / 4):
             return _listed(m, x, exact[:-1] / gain + coding.zero_point, coding)
         y = interpolate(m, x.data, table[::_SAMPLING], coding.scale / gain)
         return replace(y, zero_point=round(-offset * coding.scale / gain / y.scale)).quantize(

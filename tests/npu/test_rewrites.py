@@ -179,7 +179,7 @@ def test_a_limit_that_no_rewrite_meets_is_named():
     d.graph.outputs.append(d.gather(d.input((1, 9, 3)), d.input((1, 2), I32)))
     ((operator, error),) = violations(d.graph)
     assert operator.op == "GATHER"
-    assert "Ethos-U55 has no GATHER" in str(error) and "Ethos-U85 can run it" in str(error)
+    assert "Ethos-U55 has no GATHER" in str(error) and "as it is on Ethos-U85" in str(error)
 
 
 @pytest.mark.parametrize("depth", [1, 64, 700])

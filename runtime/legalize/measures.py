@@ -60,6 +60,7 @@ MEASURES: dict[str, Callable[[Operator], int]] = {
     "channels": lambda o: max(shape[-1] for shape in _shapes(o)),
     "size": lambda o: max(map(max, _shapes(o))),
     "rank": lambda o: max(map(len, _shapes(o))),
+    "repeats": lambda o: max(integers(o, "multiples"), default=1),
     "row_bytes": _row_bytes,
     "outer_size": lambda o: prod(sorted(size for size in _shapes(o)[0] if size > 1)[2:]),
     "axis_length": lambda o: o.inputs[0].shape[o.arguments["axis"]],

@@ -1,7 +1,7 @@
 """Operators that only move elements, from slices and concatenation."""
 
 from itertools import pairwise
-from math import prod
+from math import isqrt, prod
 
 import numpy as np
 
@@ -94,6 +94,20 @@ def reverse(r: Rewriter, operator: Operator) -> Tensor | None:
         return take(r, x, axis, np.arange(x.shape[axis])[::-1])
     rows = r.reshape(x, prod(x.shape[:axis]), x.shape[axis], -1)
     return r.reshape(r.again(operator, input1=rows, axis=1), *x.shape)
+
+
+def tile(r: Rewriter, operator: Operator) -> Tensor | None:
+    """Repeat a block of repeats. Vela needs memory by the square of their number."""
+    x, multiples = operator.inputs[0], np.array(integers(operator, "multiples"))
+    axis, count = int(multiples.argmax()), int(multiples.max())
+    if (first := isqrt(count)) < 2:
+        return None
+    along = np.arange(x.rank) == axis
+    block = r.again(operator, multiples=np.where(along, first, multiples).tolist())
+    parts = [r.builder.tile(block, multiples=np.where(along, count // first, 1).tolist())]
+    if count % first:
+        parts.append(r.slice(block, axis, 0, count % first * x.shape[axis]))
+    return r.concat(parts, axis)
 
 
 def transpose(r: Rewriter, operator: Operator) -> Tensor | None:

@@ -28,6 +28,8 @@ def rewrite(r: Rewriter, operator: Operator, violation: Violation) -> Tensor | N
             return movement.reverse(r, operator)
         case "TRANSPOSE" if limit in _SIZES:
             return movement.transpose(r, operator)
+        case "TILE" if limit == "repeats":
+            return movement.tile(r, operator)
         case "RESIZE":
             return resize(r, operator)
         case "ARGMAX":

@@ -21,6 +21,7 @@ MEASURES = {
     "channels": "the length of the last axis",
     "size": "the length of any axis",
     "rank": "the rank",
+    "repeats": "the number of repeats along one axis",
     "row_bytes": "the size of the last axis in bytes",
     "outer_size": "the product of all axes but the two shortest",
     "axis_length": "the length of the axis that it works along",

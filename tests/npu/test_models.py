@@ -174,3 +174,10 @@ def test_a_cache_is_written_at_a_computed_place_and_attended_to(activations):
     program = tosagen.lower(quantize(function, inputs, U55, activations=activations), U55)
     compile_for(U55, program.flatbuffer)
     assert sqnr(program.run(*inputs), function(*inputs)) > 30
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+def test_thousands_of_repeats_compile_as_repeats_of_a_block(npu):
+    program = tosagen.lower(quantize(lambda x: x.repeat(2, 20_011), (x := randn(1, 2),), npu), npu)
+    assert sqnr(program.run(x), x.repeat(2, 20_011)) > 35
+    assert compile_for(npu, program.flatbuffer).cycles < 500_000

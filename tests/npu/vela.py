@@ -2,6 +2,7 @@
 
 import csv
 import os
+import resource
 import signal
 import sys
 import tempfile
@@ -17,7 +18,8 @@ SYSTEMS = {
     "ethos-u85-256": "Ethos_U85_SYS_DRAM_Mid",
 }
 U55, U65, U85 = SYSTEMS
-_MOST_SECONDS = 3600
+_MOST_SECONDS = 1800
+_MOST_ADDED_BYTES = 8 * 2**30
 
 
 class VelaError(AssertionError):
@@ -60,6 +62,10 @@ def _in_a_fork(arguments, log):
     status = 1
     try:
         signal.alarm(_MOST_SECONDS)
+        pages = int(Path("/proc/self/statm").read_text().split()[0])
+        resource.setrlimit(
+            resource.RLIMIT_AS, [pages * os.sysconf("SC_PAGESIZE") + _MOST_ADDED_BYTES] * 2
+        )
         with log.open("w", buffering=1) as sys.stdout:
             sys.stderr = sys.stdout
             os.dup2(sys.stdout.fileno(), 1)

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import torch
 from torch.fx import Graph, Node
 
+from tosagen.aten.categories import LOG_SOFTMAXES
 from tosagen.qdq.coding import Coding
 from tosagen.quantizer.annotation import Annotation
-from tosagen.quantizer.editing import is_plain_layer, varying_nodes
+from tosagen.quantizer.editing import is_plain_layer, name, varying_nodes
 from tosagen.quantizer.equalization import Equalization
 from tosagen.quantizer.placement import Site
 from tosagen.quantizer.ranges import Range
@@ -38,6 +39,11 @@ class Calibration:
         for node, leader in dict.fromkeys((n, self._leaders[site.group]) for n, site in sites):
             self._members[leader].append(node)
             self.watchers[node].append(self._ranges[leader].observe)
+        for node, site in annotation.outputs.items():
+            if name(node) in LOG_SOFTMAXES:
+                scores = annotation.placement.site_of(node.all_input_nodes[0], node)
+                if scores and (leader := self._leaders.get(scores.group)):
+                    self._ranges[self._leaders[site.group]].scores = self._ranges[leader]
         for graph in {node.graph for node, _ in sites}:
             for node, watcher in row_watchers(graph):
                 self.watchers[node].append(watcher)

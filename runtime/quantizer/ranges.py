@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tosagen.qdq.coding import Coding
+from tosagen.qdq.masks import hidden
 from tosagen.quantizer.hints import RangeHint
 
 SMALLEST_SCALE = 2.0**-60
@@ -28,7 +29,9 @@ class Range:
 
     def __init__(self, hint: RangeHint, dtype: torch.dtype) -> None:
         self.low, self.high = inf, -inf
-        self._hint, self._dtype = hint, dtype
+        self.scores: Range | None = None
+        """That of a log-softmax's operand. Unless it held masks, low results are merely low."""
+        self._hint, self._dtype, self._has_masks = hint, dtype, False
         self._clips = dtype == torch.int8 and not hint.masks
         self._rounded, self._whole = 0.0, True
         self._levels: set[float] | None = set() if hint.masks else None
@@ -40,7 +43,9 @@ class Range:
         self._centres, self._counts = np.zeros(0), np.zeros(0)
 
     def observe(self, x: torch.Tensor) -> None:
-        x = _flat(self._hint.sample(x) if self._hint.masks else x.detach())
+        masks = self._hint.masks if not self.scores or self.scores._has_masks else None
+        self._has_masks = self._has_masks or bool(masks and hidden(x, masks.least) is not None)
+        x = _flat(self._hint.sample(x) if masks else x.detach())
         if self._levels is not None and len(others := x[x != 0]):
             self._levels |= set(map(float, others.aminmax()))
             self._levels = self._levels if len(self._levels) == 1 else None
@@ -93,7 +98,12 @@ class Range:
         self._take_small()
         dtype, low, high = self._dtype, min(self.low, 0.0), max(self.high, 0.0)
         masks = self._hint.masks
-        if masks and self._levels and (size := masks.sign * min(self._levels)) >= masks.least:
+        if (
+            masks
+            and self._has_masks
+            and self._levels
+            and (size := masks.sign * min(self._levels)) >= masks.least
+        ):
             # With two codes, the lowering can choose their distance to suit the scores.
             return Coding(dtype, size, 0, min(masks.sign, 0), max(masks.sign, 0))
         if low == high:

@@ -101,3 +101,8 @@ def test_log_probabilities_beside_masked_ones_can_be_read_again(kept):
     x, mask = torch.linspace(-1, 1, 12).view(3, 4), torch.tensor(kept).log()
     (got,) = lower(quantize(function, (x, mask))).run(x, mask)
     assert (got - function(x, mask)).abs().max() < 0.006
+
+
+def test_log_probabilities_that_are_merely_low_are_no_masks():
+    x = torch.linspace(-900, 700, 9)
+    assert_accurate(lambda x, y: (x - y).log_softmax(0), (x, -x / 9), 35)

@@ -178,24 +178,24 @@ class _Simulation:
                 x, scale, *rest = args
                 if (x / scale).frac().any():  # Whole steps, as in a mask, must be exact.
                     args = x + _noise(x) * scale * _STEPS_OFF[rest[-1]], scale, *rest
-            if self._dither and node.op == "call_function":
-                args = _as_held(node, args)
-            if node.op == "call_function":
+            if self._dither and node.op == "call_function" and args:
+                values[node] = _as_held(node, args, kwargs)
+            elif node.op == "call_function":
                 values[node] = node.target(*args, **kwargs)
 
 
-def _as_held(node, args):
+def _as_held(node, args, kwargs):
     """Sums on their way to a norm, and attention's scores, have 16 bits. Its weights may have 8."""
     kind, x = name_of(node.target), args[0]
+    if kind in NORMS and name_of(node.args[0].target) in SUMS | {"mul"}:
+        x = x + _noise(x) * x.abs().max() * 2**-15
+    elif kind == ATTENTION or (kind in PRODUCTS and softmax_ahead(node)):
+        x = x + _noise(x) * x.abs().max() * x.shape[-1] ** 0.5 * 2**-14
+    y = node.target(x, *args[1:], **kwargs)
     weighs = kind in PRODUCTS and name_of(node.args[0].target) in SOFTMAXES
     if (at := 2 if kind == ATTENTION else int(weighs)) and torch.int8 in node.args[at].args:
-        values = args[at] + _noise(args[at]) * args[at].abs().max() * 2**-9
-        args = (*args[:at], values, *args[at + 1 :])
-    if kind in NORMS and name_of(node.args[0].target) in SUMS | {"mul"}:
-        return x + _noise(x) * x.abs().max() * 2**-15, *args[1:]
-    if kind == ATTENTION or (kind in PRODUCTS and softmax_ahead(node)):
-        return x + _noise(x) * x.abs().max() * x.shape[-1] ** 0.5 * 2**-14, *args[1:]
-    return args
+        return y + _noise(y) * args[at].abs().max() * 2**-8
+    return y
 
 
 def _noise(x):

@@ -74,6 +74,8 @@ class MaskAnalysis:
         least = _HUGE if sink.alone and (masked or node in self.terms) else MASKED
         # An input may be given another large number than calibration saw.
         most = USUAL_MASK if node.op == "placeholder" else inf
+        if masked and not sink.summed:  # Scores that happen to be zero do not make it a bare mask.
+            most = _LAST_MARGIN / abs(sink.gain)
         return Masks(-1 if sink.gain > 0 else 1, least, sink.margin / abs(sink.gain), most)
 
     def is_masked(self, node: Node) -> bool:

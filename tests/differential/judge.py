@@ -16,7 +16,7 @@ from torch.fx import map_arg
 from torch.overrides import TorchFunctionMode
 
 import tosagen
-from tosagen.aten.categories import ATTENTION, NORMS, PRODUCTS, SOFTMAXES, SUMS, name_of
+from tosagen.aten.categories import ATTENTION, MOVES, NORMS, PRODUCTS, SOFTMAXES, SUMS, name_of
 from tosagen.qdq.lookahead import softmax_ahead
 
 MODES = {
@@ -193,9 +193,15 @@ def _as_held(node, args, kwargs):
         x = x + _noise(x) * x.abs().max() * x.shape[-1] ** 0.5 * 2**-14
     y = node.target(x, *args[1:], **kwargs)
     weighs = kind in PRODUCTS and name_of(node.args[0].target) in SOFTMAXES
-    if (at := 2 if kind == ATTENTION else int(weighs)) and torch.int8 in node.args[at].args:
+    if (at := 2 if kind == ATTENTION else int(weighs)) and _is_int8(node.args[at]):
         return y + _noise(y) * args[at].abs().max() * 2**-8
     return y
+
+
+def _is_int8(node):
+    while name_of(node.target) in MOVES | {"getitem"}:
+        node = node.args[0]
+    return torch.int8 in node.args
 
 
 def _noise(x):

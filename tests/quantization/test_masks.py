@@ -106,3 +106,12 @@ def test_log_probabilities_beside_masked_ones_can_be_read_again(kept):
 def test_log_probabilities_that_are_merely_low_are_no_masks():
     x = torch.linspace(-900, 700, 9)
     assert_accurate(lambda x, y: (x - y).log_softmax(0), (x, -x / 9), 35)
+
+
+def test_a_sample_whose_unmasked_scores_are_all_zero_sets_no_range():
+    def function(x):
+        return (x + torch.tensor([0, 0, -inf])).log_softmax(0)[:2]
+
+    samples = [torch.tensor([0.0, 0.0, 1.0]), torch.tensor([2.0, -1.0, 1.0])]
+    quantized = tosagen.quantize(export(function, samples[:1]), samples, INT16)
+    assert sqnr(lower(quantized, INT16).run(samples[1]), function(samples[1])) > 35

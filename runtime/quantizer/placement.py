@@ -185,7 +185,8 @@ class Placement:
             return False
         if alone and consumer in ops.MERGES and not self._is_move(user):
             return kind not in ops.MERGES and kind not in ops.CASTS and user not in self._scores
-        if alone and node in self._roots and consumer in ops.CASTS and not is_float(user):
+        pointwise = node in self._roots or kind in ops.CLAMPS
+        if alone and pointwise and consumer in ops.CASTS and not is_float(user):
             return True  # A whole number that was rounded down would be cut to the one below.
         if node in self._roots or user in self._roots:
             return False

@@ -77,9 +77,12 @@ def fill_input_lanes(r: Rewriter, operator: Operator) -> Tensor | None:
     ]
     most = tuning.input_lanes // channels
     if stride[1] <= most and operator.inputs[0].shape[2] % stride[1] == 0:
-        # Along the width, this takes only a RESHAPE.
+        # Along the width, this takes only a RESHAPE. That is free for a port, and else a copy.
         along = Fold.of(operator, 2, stride[1])
         cost = time(rows * columns, height * along.taps.shape[1], outputs)
+        cost += (
+            time(rows * stride[0] * columns, _COPY_TAPS, 1) if operator.inputs[0].producer else 0
+        )
         forms.append((cost, partial(fold, r, operator, None, along)))
     if operator.inputs[0].dtype == DType.INT8:
         for down, across in product(*(_Gather.choices(operator, axis, most) for axis in (1, 2))):

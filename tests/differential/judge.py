@@ -189,13 +189,29 @@ def _as_held(node, args, kwargs):
     kind, x = name_of(node.target), args[0]
     if kind in NORMS and name_of(node.args[0].target) in SUMS | {"mul"}:
         x = x + _noise(x) * x.abs().max() * 2**-15
-    elif kind == ATTENTION or (kind in PRODUCTS and softmax_ahead(node)):
-        x = x + _noise(x) * x.abs().max() * x.shape[-1] ** 0.5 * 2**-14
-    y = node.target(x, *args[1:], **kwargs)
+    if kind == ATTENTION:
+        y = _attention(*args, **kwargs)
+    else:
+        y = node.target(x, *args[1:], **kwargs)
+    if kind in PRODUCTS and softmax_ahead(node):
+        y = y + _noise(y) * _score_step(*args)
     weighs = kind in PRODUCTS and name_of(node.args[0].target) in SOFTMAXES
     if (at := 2 if kind == ATTENTION else int(weighs)) and _is_int8(node.args[at]):
         return y + _noise(y) * args[at].abs().max() * 2**-8
     return y
+
+
+def _score_step(a, b):
+    return a.shape[-1] * a.abs().max() * b.abs().max() * 2**-15
+
+
+def _attention(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False):
+    bias = _noise(q @ k.mT) * _score_step(q, k) / q.shape[-1] ** 0.5
+    if is_causal:
+        attn_mask = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        bias = bias + (attn_mask.float().log() if attn_mask.dtype == torch.bool else attn_mask)
+    return F.scaled_dot_product_attention(q, k, v, bias)
 
 
 def _is_int8(node):

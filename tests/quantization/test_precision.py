@@ -84,9 +84,12 @@ def test_a_jump_at_the_very_end_of_an_int16_range_is_reached():
     assert lower(quantized, INT16).run(x)[0].tolist() == [1, 1]
 
 
-def test_a_clamps_whole_limit_survives_a_cast():
+@pytest.mark.parametrize("before", [lambda x: x, lambda x: x + x.flip(0) / 1e6])
+def test_a_clamps_whole_limit_survives_a_cast(before):
     x = torch.linspace(23.1, 196.1, 7)
-    quantized = quantize(lambda x: x.clamp(-50, 50).int(), (x,), INT16, activations=torch.int16)
+    quantized = quantize(
+        lambda x: before(x).clamp(-50, 50).int(), (x,), INT16, activations=torch.int16
+    )
     assert lower(quantized, INT16).run(x)[0].tolist() == [23, *[50] * 6]
 
 

@@ -189,10 +189,7 @@ def _as_held(node, args, kwargs):
     kind, x = name_of(node.target), args[0]
     if kind in NORMS and name_of(node.args[0].target) in SUMS | {"mul"}:
         x = x + _noise(x) * x.abs().max() * 2**-15
-    if kind == ATTENTION:
-        y = _attention(*args, **kwargs)
-    else:
-        y = node.target(x, *args[1:], **kwargs)
+    y = (_attention if kind == ATTENTION else node.target)(x, *args[1:], **kwargs)
     if kind in PRODUCTS and softmax_ahead(node):
         y = y + _noise(y) * _score_step(*args)
     weighs = kind in PRODUCTS and name_of(node.args[0].target) in SOFTMAXES
@@ -206,7 +203,8 @@ def _score_step(a, b):
 
 
 def _attention(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False):
-    bias = _noise(q @ k.mT) * _score_step(q, k) / q.shape[-1] ** 0.5
+    scores = q @ k.mT
+    bias = _noise(scores).expand_as(scores) * _score_step(q, k) / q.shape[-1] ** 0.5
     if is_causal:
         attn_mask = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril()
     if attn_mask is not None:

@@ -65,7 +65,7 @@ def _headline(ours: Figures, peer: Figures) -> str:
         f"- On Ethos-U85, Vela estimates {min(shares):.2f} to {max(shares):.2f} times"
         " ExecuTorch's cycles.\n"
         f"- On five trained models and unseen inputs, the int8 files reach {min(own):.0f} to"
-        f" {max(own):.0f} dB, and ExecuTorch's\n  quantiser {min(other):.0f} to"
+        f" {max(own):.0f} dB, and ExecuTorch's\n  quantiser {round(min(other))} to"
         f" {max(other):.0f} dB."
     )
 

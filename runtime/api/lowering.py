@@ -13,7 +13,6 @@ from tosagen.api.layer_errors import add_probes, compare
 from tosagen.aten.dtypes import TORCH_TYPES
 from tosagen.aten.operands import tensors_in
 from tosagen.aten.preparation import walkable
-from tosagen.aten.specialization import specialized
 from tosagen.aten.written_constants import written_constants_as_buffers
 from tosagen.core.debug import DebugHook
 from tosagen.core.graph import Tensor, TosaGraph
@@ -88,7 +87,12 @@ def require_program(exported: object) -> None:
 
 def _at_shapes(exported: ExportedProgram, shapes: Shapes | None) -> ExportedProgram:
     require_program(exported)
-    return specialized(written_constants_as_buffers(exported), shapes)
+    exported = written_constants_as_buffers(exported)
+    if shapes is None:
+        return exported
+    from tosagen.aten.specialization import specialized  # It imports SymPy, which is slow.
+
+    return specialized(exported, shapes)
 
 
 def _build(

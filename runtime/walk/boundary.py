@@ -14,7 +14,6 @@ from tosagen.aten.aliases import written_placeholders
 from tosagen.aten.analysis import is_only_overwritten
 from tosagen.aten.dtypes import TORCH_TYPES
 from tosagen.aten.operands import Argument, TensorLike, is_dynamic
-from tosagen.aten.sizes import ask_for_shapes
 from tosagen.aten.stored import overlap, stored_tensors, user_inputs
 from tosagen.aten.subclasses import is_subclass, refuse_subclass
 from tosagen.errors import TosagenError, UnsupportedError
@@ -142,6 +141,8 @@ class Boundary:
 
     def _user_input(self, node: Node, example: Argument) -> Argument:
         if is_dynamic(example):
+            from tosagen.aten.sizes import ask_for_shapes  # It imports SymPy, which is slow.
+
             assert isinstance(example, torch.Tensor | torch.SymInt)
             raise TosagenError(ask_for_shapes(node.name, example))
         if is_subclass(example):

@@ -42,8 +42,8 @@ class Calibration:
         for node, site in annotation.outputs.items():
             if name(node) in LOG_SOFTMAXES:
                 scores = annotation.placement.site_of(node.all_input_nodes[0], node)
-                if scores and (leader := self._leaders.get(scores.group)):
-                    self._ranges[self._leaders[site.group]].scores = self._ranges[leader]
+                if scores and (of_scores := self._leaders.get(scores.group)):
+                    self._ranges[self._leaders[site.group]].scores = self._ranges[of_scores]
         for graph in {node.graph for node, _ in sites}:
             for node, watcher in row_watchers(graph):
                 self.watchers[node].append(watcher)

@@ -93,7 +93,9 @@ def _route(target: Target, visitors: dict[str, NodeVisitor]) -> str | None:
 
 
 def _trial(target: Target, spec: TosaSpecification) -> dict[str, object]:
-    """Lower one made-up call, if PyTorch accepts one."""
+    """Lower one made-up call, if PyTorch accepts one. A Q or DQ node means nothing by itself."""
+    if signature(target).namespace == QUANTIZE_NAMESPACE:
+        return {}
     for dtype in _TRIAL_TYPES:
         for shape in _TRIAL_SHAPES:
             if exported := _export_call(target, shape, dtype):

@@ -158,7 +158,10 @@ def test_a_variable_that_a_branch_writes_is_carried():
 def test_a_variable_with_no_value_is_not_read():
     graph, b = start("TOSA-1.0+FP+var")
     b.variable(name="v", var_shape=(1,), type=DType.FP32)
-    graph.outputs = [b.variable_read(name="v", output=DType.FP32)]
+    # The builder refuses this read, but another producer may write it.
+    graph.outputs = [graph.add_intermediate((1,), DType.FP32)]
+    named = {"name": "v"}
+    graph.operators.append(Operator("VARIABLE_READ", named, [], named, graph.outputs))
     with pytest.raises(TosagenError, match="'v' is read before it has a value"):
         run(write(graph))
 

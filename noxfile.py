@@ -167,7 +167,7 @@ def executorch(session: nox.Session) -> None:
 
     It needs micromamba, to get a Vulkan driver for the CPU. Only the delegate: -- tests/deploy
     """
-    folder = Path(session.create_tmp()).resolve()
+    folder = Path(session.bin).resolve().parent  # create_tmp would move pytest's folders too.
     pins = (ROOT / "constraints.txt").read_text().splitlines()
     (folder / "pins.txt").write_text("\n".join(p for p in pins if not p.startswith("torch==")))
     install(session, "uv")
@@ -177,7 +177,7 @@ def executorch(session: nox.Session) -> None:
     if not vulkan.exists():  # Debian's lavapipe is too old for Arm's emulation layer.
         driver = ("--override-channels", "-c", "conda-forge", "mesa-lavapipe", "libvulkan-loader")
         session.run("micromamba", "create", "-qy", "-p", str(vulkan), *driver, external=True)
-    (layer,) = Path(session.bin).resolve().parent.glob("lib/*/site-packages/emulation_layer/deploy")
+    (layer,) = folder.glob("lib/*/site-packages/emulation_layer/deploy")
     (driver_file,) = vulkan.glob("share/vulkan/icd.d/lvp_*.json")
     environment = {
         "LD_LIBRARY_PATH": f"{layer / 'lib'}:{vulkan / 'lib'}",

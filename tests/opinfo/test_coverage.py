@@ -13,7 +13,9 @@ from tests.opinfo.expectations import INEXPRESSIBLE, REFUSED
 from tests.opinfo.samples import entries
 
 aten = torch.ops.aten
-PAGE = (Path(__file__).parents[2] / "docs" / "coverage.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "coverage.md").read_text(encoding="utf-8")
+PINS = (ROOT / "constraints.txt").read_text(encoding="utf-8").split()
 SPEC = "TOSA-1.0+FP+fft"
 
 # Core ATen operators that need no visitor: they are folded, functionalised or decomposed.
@@ -74,6 +76,10 @@ def test_what_is_left_out_is_refused_by_name(name):
     assert f"aten.{name}" in refusal(REFUSED_CALLS[name], randn(2, 4), spec=SPEC)
 
 
+@pytest.mark.skipif(
+    f"torch=={torch.__version__.partition('+')[0]}" not in PINS,
+    reason="the page counts the OpInfo entries of the torch in constraints.txt",
+)
 def test_the_page_has_the_counts_that_the_sweep_enforces():
     expressible = len(entries()) - len(INEXPRESSIBLE)
     passed = expressible - len(REFUSED)

@@ -19,7 +19,16 @@ from tosagen.errors import UnsupportedError
 
 WHOLE = bool(os.environ.get("TOSAGEN_WHOLE_CONFORMANCE"))
 SAMPLE = {
-    "1.0": ["AVG_POOL2D", "CLAMP", "COND_IF", "DEPTHWISE_CONV2D", "MUL", "RESCALE", "RESIZE"],
+    "1.0": [
+        "AVG_POOL2D",
+        "CLAMP",
+        "COND_IF",
+        "CONST_SHAPE",
+        "DEPTHWISE_CONV2D",
+        "MUL",
+        "RESCALE",
+        "RESIZE",
+    ],
     "1.1": ["CONST", "MATMUL_T_BLOCK_SCALED", "MUL_SHAPE", "SLICE", "WHILE_LOOP"],
 }
 WITHOUT_GRAPHS = {"CUSTOM", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE"}
@@ -62,7 +71,7 @@ def fault(graph, *versions):
 
 def refusal(graph):
     """Give the message with which our own checks refuse a graph: Arm's serializer is cut off."""
-    with mock.patch("tosagen.api.conversion.write", return_value=b""):
+    with mock.patch("tosagen.wire.write.encode", return_value=b""):
         try:
             converted(graph.flatbuffer, graph.version)
         except tosagen.TosagenError as error:

@@ -108,13 +108,14 @@ def main() -> None:
     tokens, agreed = prompt.tolist(), 0
     for step, logits in zip(range(options.tokens), generate(prefill, decode, prompt), strict=False):
         expected = model(torch.tensor([tokens]), use_cache=False).logits[0, -1]
-        sqnr = 20 * torch.log10(expected.norm() / (logits - expected).norm())
+        # An SQNR would count an offset in all the logits, which changes no probability.
+        divergence = expected.softmax(0) @ (expected.log_softmax(0) - logits.log_softmax(0))
         chosen, as_float = int(logits.argmax()), int(expected.argmax())
         tokens.append(chosen)
         agreed += chosen == as_float
         print(
             f"{tokenizer.decode(chosen)!r}: float says {tokenizer.decode(as_float)!r};"
-            f" {sqnr:.1f} dB; {(decode if step else prefill).cycles:,} cycles",
+            f" KL divergence {divergence:.2f}; {(decode if step else prefill).cycles:,} cycles",
             flush=True,
         )
     print(tokenizer.decode(tokens))

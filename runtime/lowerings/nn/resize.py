@@ -92,6 +92,8 @@ def _sample(
 ) -> Array:
     """Sample channels-last `x` at the given positions along each spatial axis."""
     sizes, floats = x.shape[1:-1], x.dtype.is_floating_point
+    if floats and not nearest:
+        scales = [scale if scale and _is_ratio(scale) else None for scale in scales]
     found = [_find_grid(m, *axis, nearest) for axis in zip(sizes, positions, scales, strict=True)]
     grids = [grid for grid in found if grid]
     native = floats or m.supports("RESIZE", input=m.storage(x.dtype))
@@ -107,6 +109,12 @@ def _sample(
         indices = torch.stack([low, (low + 1).clamp(max=size - 1)], 1).long()
         filters.append((indices, torch.stack([1 - (at - low), at - low], 1)))
     return _filter(m, x, filters, finish)
+
+
+def _is_ratio(scale: float) -> bool:
+    """Whether RESIZE can hold a factor as exactly as float32 does."""
+    ratio = Fraction(scale).limit_denominator(_MOST_NUMERATOR)
+    return abs(ratio / scale - 1) <= torch.finfo(torch.float32).eps / 2
 
 
 def _find_grid(

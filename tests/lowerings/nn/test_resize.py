@@ -45,6 +45,13 @@ def test_random_geometries(kind, seed):
     assert_all_match(draw(lambda r: random_resize(r, kind), seed), *EVERY_VERSION)
 
 
+def test_an_irrational_factor_is_not_rounded_to_a_ratio():
+    zigzag = torch.tensor([1.0, -1.0]).repeat(1, 1, 29)
+    resize = call(F.interpolate, zigzag, scale_factor=2**0.5, mode="linear")
+    assert "RESIZE" not in operator_counts(resize)
+    assert_all_match([resize], "TOSA-1.0+FP")
+
+
 def test_beyond_the_limits_of_resize():
     assert_all_match(
         [

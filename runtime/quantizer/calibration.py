@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import torch
 from torch.fx import Graph, Node
 
-from tosagen.aten.categories import LOG_SOFTMAXES
+from tosagen.aten import categories as ops
 from tosagen.qdq.coding import Coding
+from tosagen.qdq.lookahead import readers
 from tosagen.quantizer.annotation import Annotation
 from tosagen.quantizer.editing import is_plain_layer, name, varying_nodes
 from tosagen.quantizer.equalization import Equalization
@@ -23,6 +24,9 @@ _MOST_CREST = 32.0
 _MOST_CLIPPED = 0.02
 _MOST_HEADROOM = 4.0
 _NEGLIGIBLE_NOISE = 1e-7
+_TABLE_REACH = 32.0
+"""Up to this range, the 512 segments of an int16 TABLE follow the bend of an activation."""
+_STRAIGHT = ops.SUMS | ops.CLAMPS | {"abs", "div", "mul", "neg"}
 
 
 class Calibration:
@@ -40,7 +44,7 @@ class Calibration:
             self._members[leader].append(node)
             self.watchers[node].append(self._ranges[leader].observe)
         for node, site in annotation.outputs.items():
-            if name(node) in LOG_SOFTMAXES:
+            if name(node) in ops.LOG_SOFTMAXES:
                 scores = annotation.placement.site_of(node.all_input_nodes[0], node)
                 if scores and (of_scores := self._leaders.get(scores.group)):
                     self._ranges[self._leaders[site.group]].scores = self._ranges[of_scores]
@@ -60,7 +64,8 @@ class Calibration:
             low, high = map(max, zip(*weights, strict=True))
             reach = max(gains.peaks.get(node, 0.0) for node in nodes)
             if leader.dtype == torch.int16:
-                reach = max(reach, _affordable_reach(seen, sum(map(gains.tensor_gain, nodes))))
+                room = _affordable_reach(seen, sum(map(gains.tensor_gain, nodes)))
+                reach = max(reach, min(room, _TABLE_REACH) if any(map(_is_tabled, nodes)) else room)
             chosen[leader] = seen.coding(low, high, reach)
         return {group: chosen[leader] for group, leader in self._leaders.items()}
 
@@ -100,6 +105,11 @@ def _affordable_reach(seen: Range, gain: float) -> float:
     peak = max(map(abs, seen.extremes()))
     step = (12 * _NEGLIGIBLE_NOISE / gain) ** 0.5 if gain else 0.0
     return float(min(_MOST_HEADROOM * peak, step * 2**15))
+
+
+def _is_tabled(node: Node) -> bool:
+    users = (user for _, user in readers(node, lambda user: name(user) in ops.VIEWS))
+    return any(ops.is_pointwise(user.target) and name(user) not in _STRAIGHT for user in users)
 
 
 def _leaders(sites: list[tuple[Node, Site]]) -> dict[str, Site]:

@@ -19,7 +19,7 @@ from tosagen.qdq.lookahead import readers
 from tosagen.quantizer.annotation import Annotation, Edge, WeightSite
 from tosagen.quantizer.attention import attention_watchers
 from tosagen.quantizer.bias_correction import BiasCorrection
-from tosagen.quantizer.branches import add_branches, finish_branches
+from tosagen.quantizer.branches import add_branches, finish_branches, widen_branches
 from tosagen.quantizer.calibration import Calibration, OutlierSearch
 from tosagen.quantizer.channels import find_channels
 from tosagen.quantizer.compensation import Moments
@@ -95,6 +95,8 @@ class Pipeline:
             equalization = Equalization(model, annotation, self.sensitivity)
             for channels in find_channels(model.graph):
                 equalization.equalize(channels)
+            if widen_branches(model, self.spec):
+                annotation = Annotation(model.graph, settings, self.spec, self._ports)
         calibration, correction = Calibration(annotation), BiasCorrection(model, annotation)
         usual = merged(calibration.watchers, correction.watchers)
         search = OutlierSearch(model.graph)

@@ -46,6 +46,17 @@ def beside_a_residual_sum():
     return Net(lambda m, x: m.linear(y := m.norm(x)) + (y + x)[:, 3:4] / 3000, **parts), (40, 256)
 
 
+def after_an_activation(activation=F.gelu):
+    parts = {"up": nn.Linear(16, 256), "down": nn.Linear(256, 16)}
+    parts["up"].weight[3] *= 100
+    parts["down"].weight[:, 3] /= 100
+    return Net(lambda m, x: m.down(activation(m.up(x))), **parts), (40, 16)
+
+
+def after_an_activation_that_is_written_out():
+    return after_an_activation(lambda x: 0.5 * x * (1 + torch.tanh(0.8 * (x + 0.045 * x**3))))
+
+
 def through_a_gate():
     parts = {"gate": nn.Linear(16, 256), "up": nn.Linear(16, 256), "down": nn.Linear(256, 16)}
     with_outlier(parts["up"], parts["down"])
@@ -88,6 +99,39 @@ def test_an_outlier_channel_moves_into_the_weights(build, monkeypatch):
     assert all(torch.equal(before[name], x) for name, x in model.state_dict().items())
     monkeypatch.setattr("tosagen.quantizer.calibration._MOST_CREST", 1e4)
     assert unseen_sqnr(model, shape) < 12
+
+
+@pytest.mark.parametrize("spec", [INT16, "ethos-u85-256"])
+@pytest.mark.parametrize("build", [after_an_activation, after_an_activation_that_is_written_out])
+def test_an_outlier_channel_is_divided_down_after_an_activation(build, spec, monkeypatch):
+    model, shape = build()
+    equalized = unseen_sqnr(model, shape, spec)
+    monkeypatch.setattr("tosagen.quantizer.pipeline.add_branches", lambda model: None)
+    assert equalized > max(25, unseen_sqnr(model, shape, spec) + 10)
+
+
+@pytest.mark.parametrize("spec", [INT, "ethos-u55-128"])
+def test_an_activation_is_equalized_with_only_8_bit_tables(spec, monkeypatch):
+    model, shape = after_an_activation()
+    equalized = unseen_sqnr(model, shape, spec)
+    monkeypatch.setattr("tosagen.quantizer.pipeline.add_branches", lambda model: None)
+    assert equalized > unseen_sqnr(model, shape, spec) + 1
+
+
+def test_an_activation_with_no_outlier_stays_one_table():
+    model = nn.Sequential(*after_a_norm()[0], nn.GELU(), nn.Linear(16, 4))
+    x = randn(40, 256)
+    quantized = tosagen.quantize(export(model, [x]), [x], INT16)
+    assert set(quantized_types(quantized)) == {torch.int8}
+
+
+def test_headroom_leaves_a_table_fine_enough():
+    model, shape = after_an_activation()
+    samples = [randn(shape) / 4 for _ in range(8)]
+    quantized = tosagen.quantize(export(model, samples[:1]), samples, INT16)
+    (gelu,) = quantized.graph.find_nodes(op="call_function", target=torch.ops.aten.gelu.default)
+    peak = max(float(model.up(x).abs().max()) for x in samples)
+    assert peak <= 1.001 * gelu.args[0].args[1] * 2**15 <= 1.01 * max(peak, 32)
 
 
 def test_channels_that_something_else_reads_keep_their_values():

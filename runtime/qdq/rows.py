@@ -15,12 +15,15 @@ from tosagen.aten.categories import name_of
 _MARK = "tosagen_coarsest_step"
 _LEAST_STEPS = 64
 """A row's deviations must span this many steps, or rounding their squares would bias their sum."""
+_LEAST_STEPS_IN_STREAM = 128
+"""Where a norm's result is the residual stream, as in BERT, the layers' biases add up."""
 _CARRIERS = ops.VIEWS | ops.SUMS | {"getitem"}
 
 
 def note_smallest_row(norm: Node, size: float) -> None:
     """`size` is the least that the norm divides a row by."""
-    note_coarsest_step(norm, size / _LEAST_STEPS)
+    in_stream = any(name_of(user.target) in ops.SUMS for user in norm.users)
+    note_coarsest_step(norm, size / (_LEAST_STEPS_IN_STREAM if in_stream else _LEAST_STEPS))
 
 
 def note_coarsest_step(node: Node, step: float) -> None:

@@ -34,6 +34,21 @@ def test_a_norm_of_rows_that_differ_by_thousands_of_times(norm):
     assert sums[0] < sums[1], "rows of one size should take the cheaper way"
 
 
+def test_a_norm_that_makes_the_stream_takes_the_precise_way_sooner():
+    def sums(outlier, joins):
+        model, inputs = residual_stream(nn.LayerNorm, outlier)
+
+        def forward(m, x, stream):
+            y = m.norm(stream + m.layers[0](x))
+            return y + x if joins else y * x
+
+        net = Net(forward, layers=model.layers, norm=model.norm)
+        return lower(quantize(net, inputs)).operator_counts["REDUCE_SUM"]
+
+    extra = {sums(2 ** (n / 2), True) - sums(2 ** (n / 2), False) for n in range(10, 20)}
+    assert extra == {0, 1}
+
+
 def test_quotients_and_tables_in_int16():
     def model(x, y):
         return [

@@ -99,6 +99,8 @@ def _times(ours: Figures, peer: Figures) -> str:
         *(_both(ours, peer, f"{name} u85", "quantize_seconds", ".2f") for name in MODELS),
         "",
     ]
+    floors = (ours[f"{name} u85"]["forward_seconds"] for name in MODELS)
+    columns["Floor"] = [*(f"{seconds:.2f}" for seconds in floors), ""]
     return table(list(columns), zip(*columns.values(), strict=True))
 
 

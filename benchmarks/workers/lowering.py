@@ -23,6 +23,9 @@ def main(name: str, mode: str, folder: Path) -> None:
         samples = calibration_samples(inputs)
         exported, figures["quantize_seconds"] = timed(lambda: quantize(exported, samples, spec))
     flatbuffer, figures["seconds"] = timed(lambda: lower(exported, spec).flatbuffer)
+    if mode != "float":
+        with torch.no_grad():
+            _, figures["forward_seconds"] = timed(lambda: [module(*each) for each in samples])
     (folder / figures["file"]).write_bytes(flatbuffer)
     print(json.dumps(figures))
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 from tosagen.errors import TosagenError
 
@@ -63,8 +62,3 @@ def quoted(text: object) -> str:
     """Show a piece of the input in a message: on one line, and short."""
     shown = repr(text)
     return shown if len(shown) <= 80 else shown[:77] + "..."
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = get_close_matches(name, sorted(known), n=1, cutoff=0.75)
-    return f" (did you mean {close[0]!r}?)" if close else ""

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tosagen.codegen.locations import ROOT, RULES
 from tosagen.codegen.model import Spec
-from tosagen.codegen.problems import ProblemLog, suggestion
+from tosagen.codegen.problems import ProblemLog
 from tosagen.codegen.reading.source import read_json
-from tosagen.errors import TosagenError
+from tosagen.errors import TosagenError, suggestion
 from tosagen.tosa.targets.schema import version_numbers
 
 REVIEWS_FORMAT = 1

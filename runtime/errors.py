@@ -20,6 +20,17 @@ class UnsupportedError(TosagenError):
         """Spec-string parts, such as "+FP+bf16", of which any one would lift the refusal."""
 
 
+class SettingError(TosagenError):
+    """A keyword does not apply to this call. A command names its own option in its place."""
+
+    def __init__(self, setting: str, reason: str) -> None:
+        super().__init__(setting, reason)
+        self.setting, self.reason = setting, reason
+
+    def __str__(self) -> str:
+        return f"{self.setting} {self.reason}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Give the end of a message that names the nearest known name, if one is near."""
     close = get_close_matches(name, sorted(known), n=1)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tosagen.codegen.problems import ProblemLog, quoted, suggestion
+from tosagen.codegen.problems import ProblemLog, quoted
 from tosagen.codegen.reading.source import read_any_text
+from tosagen.errors import suggestion
 from tosagen.tosa.targets.schema import FILE_IDENTIFIER, WIRE_FORMAT, Schema, parse_schema
 
 _TOKEN = re.compile(r'\s+|//[^\n]*|/\*.*?\*/|("[^"\n]*"|[-+]?[\w.]+|.)', re.DOTALL | re.ASCII)

@@ -10,8 +10,9 @@ from typing import Protocol
 
 from tosagen.codegen.expression import ExpressionError, names_in
 from tosagen.codegen.model import Argument, Operator, Spec
-from tosagen.codegen.problems import ProblemLog, quoted, suggestion
+from tosagen.codegen.problems import ProblemLog, quoted
 from tosagen.codegen.reading.supplement import supplement
+from tosagen.errors import suggestion
 
 _IDENTIFIER = (
     re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}"),
@@ -186,7 +187,7 @@ class _Checker:
         for name in sorted(names):
             if name not in known and not self.reported_missing(name):
                 hint = suggestion(name, known)
-                self.log.add(line, f"unknown {kind} {quoted(name)}{hint}{advice}")
+                self.log.add(line, f"unknown {kind} {quoted(name)}{advice}{hint}")
 
     def types(self, names: Iterable[str], known: Collection[str], line: int) -> None:
         self.known("type", names, known, line, "; a new type goes into specs/supplement.json")

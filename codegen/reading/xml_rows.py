@@ -6,9 +6,10 @@ from itertools import product
 from math import prod
 
 from tosagen.codegen.model import Requirement, TypeRow
-from tosagen.codegen.problems import quoted, suggestion
+from tosagen.codegen.problems import quoted
 from tosagen.codegen.reading.supplement import TypeFacts, supplement
 from tosagen.codegen.reading.xml_tree import Element
+from tosagen.errors import suggestion
 
 MAX_ROWS = 20_000
 """For one operator, once its type sets are expanded."""

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
-from tosagen.codegen.problems import ProblemLog, quoted, suggestion
+from tosagen.codegen.problems import ProblemLog, quoted
+from tosagen.errors import suggestion
 
 _MAX_DEPTH = 32
 _ENDED_EARLY = (

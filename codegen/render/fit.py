@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tosagen.codegen.bindings import Binding
-from tosagen.codegen.problems import Problem, suggestion
+from tosagen.codegen.problems import Problem
 from tosagen.codegen.render.names import python_name
 from tosagen.codegen.render.plan import ArgumentPlan, OperatorPlan
 from tosagen.codegen.render.target import Target
 from tosagen.codegen.render.visitor import RECIPES
+from tosagen.errors import suggestion
 
 _KINDS = {
     "input": {"tensor", "tensors", "shape", "shapes", "constant"},

@@ -10,11 +10,6 @@ from tosagen.cli import settings
 from tosagen.cli.options import errors_as_json, json_option
 from tosagen.errors import TosagenError
 
-_VELA_OPTIONS = (
-    *("board", "sram", "flash", "config", "system_config", "memory_mode", "optimise"),
-    *("arena_cache_size", "separate_io_regions", "report"),
-)
-
 
 def _size(_: click.Context, option: click.Parameter, text: str | None) -> int | None:
     from tosagen.deploy.ethos_u.budget import parse_size
@@ -42,7 +37,6 @@ def _size(_: click.Context, option: click.Parameter, text: str | None) -> int | 
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write to.")
 @click.option(
     "--format",
-    "form",
     type=click.Choice(["raw", "c", "tflite", "vgf", "pte"]),
     help="Vela's .npz file; that and C sources for the Ethos-U core driver; that and a model for"
     " TFLite Micro; a VGF file for Vulkan; or an ExecuTorch program, in which what cannot be"
@@ -76,9 +70,8 @@ def _size(_: click.Context, option: click.Parameter, text: str | None) -> int | 
 )
 @json_option
 @errors_as_json
-def compile_(
-    model: str, spec: str | None, output: str, form: str | None, as_json: bool, **options: Any
-) -> None:
+@settings.naming_options()
+def compile_(model: str, spec: str | None, output: str, as_json: bool, **options: Any) -> None:
     """Compile MODEL, a .pt2 or a .tosa file, into what a device runs.
 
     If any step fails, or the model does not fit or does not agree with PyTorch, DIR is left as it
@@ -91,29 +84,14 @@ def compile_(
       tosagen compile model.pt2 --spec TOSA-1.0+FP --format vgf -o out
     """
     import tosagen
-    from tosagen.backend.wire.paths import is_tosa_file
     from tosagen.cli.support.progress import steps
     from tosagen.tosa.targets.specification import as_specification
 
     options = settings.given(options)
-    if not spec and "board" not in options:
-        raise click.UsageError("give --board, such as corstone-300, or --spec")
-    has_npu = not spec or as_specification(spec).npu
-    if not has_npu and form not in ("vgf", "pte"):
-        raise click.UsageError(
-            f"--format {form or 'raw'} is for an Ethos-U NPU, so --spec must name one, such as"
-            " ethos-u55-128"
-        )
-    if form == "vgf" or not has_npu:
-        settings.refuse(_VELA_OPTIONS, "is Vela's, which this format and spec do not use")
-    if form == "pte":
-        reason = "is not for --format pte, whose ports are the model's own"
-        settings.refuse(["channels_last", "unsigned_ports"], reason)
-    if is_tosa_file(model):
-        usable = {"name", "shapes", "ports", "feedback", "print_after", *_VELA_OPTIONS}
-        settings.refuse(options.keys() - usable, "is for a .pt2 file, not for a .tosa file")
-    else:
-        settings.check_usage(options)
+    if "report" in options and (
+        options.get("format") == "vgf" or (spec and not as_specification(spec).npu)
+    ):  # Saving would refuse it too, but only after all the work.
+        raise click.UsageError("--report shows Vela's estimates, which this format and spec lack")
     if os.path.lexists(output) and not os.path.isdir(output):
         raise TosagenError(f"cannot write to {output}: it is not a folder")
     with steps() as begin:
@@ -126,6 +104,6 @@ def compile_(
     file = os.path.join(output, f"{options.get('name', Path(model).stem)}.tosa")
     with summarising_failure(file, as_json), steps() as begin:
         keywords = settings.as_keywords(options)
-        compiled = tosagen.compile(model, spec, format=form, progress=begin, **keywords)
+        compiled = tosagen.compile(model, spec, progress=begin, **keywords)
         written = compiled.save(output, **asked)
     print_summary(compiled, file, written, as_json)

@@ -16,6 +16,7 @@ from tosagen.cli.options import errors_as_json, json_option, spec_option
 @settings.lowering_options
 @json_option
 @errors_as_json
+@settings.naming_options()
 def lower(model: str, spec: str, output: str, as_json: bool, **options: Any) -> None:
     """Lower MODEL.pt2, which torch.export.save wrote, to one TOSA file.
 
@@ -33,7 +34,6 @@ def lower(model: str, spec: str, output: str, as_json: bool, **options: Any) -> 
     from tosagen.tosa.targets.specification import as_specification
 
     target, options = as_specification(spec), settings.given(options)
-    settings.check_usage(options)
     check_output(output, "a TOSA file", is_tosa_file)
     with steps() as begin:
         begin(f"Loading {model}")

@@ -1,7 +1,8 @@
 """The options that `lower` and `compile` share. Most are keywords of `tosagen.compile`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -9,12 +10,9 @@ import click
 from click.core import ParameterSource
 
 from tosagen.cli.options import print_option, shape_option
+from tosagen.errors import SettingError
 
 BY_PRODUCTS = ("mlir", "trace", "test_dir")
-QUANTISING = (
-    *("min_sqnr_db", "activations", "weights", "per_channel", "modules"),
-    *("ports", "feedback", "dynamic", "without"),
-)
 
 _MODULE_WORDS: dict[str, tuple[str, object]] = {
     **{name: ("activations", name) for name in ("int8", "int16", "float32")},
@@ -167,20 +165,16 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: x for name, x in options.items() if source(name) == ParameterSource.COMMANDLINE}
 
 
-def refuse(names: Iterable[str], reason: str) -> None:
-    """Refuse the first of these options that the user gave."""
-    context, refused = click.get_current_context(), given(dict.fromkeys(names))
-    for option in context.command.params:
-        if option.name in refused:
-            is_off = context.params[option.name] is False
-            raise click.UsageError(
-                f"{(option.secondary_opts if is_off else option.opts)[-1]} {reason}"
-            )
-
-
-def check_usage(options: dict[str, Any]) -> None:
-    if "calibration" not in options:
-        refuse(QUANTISING, "is for quantising, and so needs --calibration")
+@contextmanager
+def naming_options() -> Iterator[None]:
+    """Report a keyword that `tosagen.compile` refuses as wrong usage of the option that gave it."""
+    try:
+        yield
+    except SettingError as error:
+        context = click.get_current_context()
+        option = next(each for each in context.command.params if each.name == error.setting)
+        names = option.secondary_opts if context.params[error.setting] is False else option.opts
+        raise click.UsageError(f"{names[-1]} {error.reason}") from None
 
 
 def as_keywords(options: dict[str, Any]) -> dict[str, Any]:

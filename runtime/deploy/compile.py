@@ -20,7 +20,7 @@ from tosagen.deploy.ethos_u.vela import VelaOptions
 from tosagen.deploy.existing_file import retargeted
 from tosagen.deploy.packaging import FORMATS, NPU_FORMATS, package
 from tosagen.deploy.source_model import SourceModel
-from tosagen.errors import TosagenError
+from tosagen.errors import SettingError, TosagenError
 from tosagen.files import AnyPath
 from tosagen.json_files import check_names
 from tosagen.lowering.lower import lower
@@ -74,50 +74,63 @@ def compile(
     source = Path(model) if isinstance(model, str | os.PathLike) else None
     name = _checked_name(name, source)
     compiled = Compiled(name, source=source, hook=for_lower.pop("debug_hook", None) or DebugHook())
-    if source:
-        progress(f"Loading {source}")
-        model = source if is_tosa_file(source) else load_program(os.fspath(source))
-
-    if isinstance(model, Program | Path):
+    job, exported = None, None
+    if isinstance(model, Program) or (source and is_tosa_file(source)):
         given: dict[str, Any] = {"calibration": calibration, "validation": validation}
-        given |= {"tolerance": tolerance, **for_quantize, **for_lower}
-        compiled.program = retargeted(model, spec, **given)
-        progress("Compiling")
-        package(compiled, None, device, format, verify)
-        if verify and compiled.npu:
-            progress("Executing the command stream")
-            compiled.stream_check = check_stream(compiled.npu, compiled.program.layers)
-        return compiled
-
-    model = cast(ExportedProgram, model)  # Anything else is refused next.
-    job = SourceModel(model, calibration, validation, verify, for_quantize, for_lower)
-    compiled.sample = job.sample
-    if job.calibration:
-        progress("Quantising")
-        compiled.quantized, compiled.modules = job.quantize(spec)
-    progress("Lowering")
-    exported = job.to_lower(compiled.quantized)
-    try:
-        for_lower.pop("shapes", None)
-        compiled.program = lower(exported, spec, debug_hook=compiled.hook, **for_lower)
-    except LoweringError:
-        if format != "pte":  # ExecuTorch can leave the refused part on the CPU.
-            raise
+        given |= {"tolerance": tolerance, "verify_seconds": verify_seconds}
+        given |= for_quantize | for_lower
+        compiled.program = retargeted(source or cast(Program, model), spec, **given)
+    else:
+        if calibration is None and for_quantize:
+            reason = "is for quantising, and so needs --calibration (calibration=)"
+            raise SettingError(min(for_quantize), reason)
+        if source:
+            progress(f"Loading {source}")
+            model = load_program(os.fspath(source))
+        model = cast(ExportedProgram, model)  # Anything else is refused next.
+        job = SourceModel(model, calibration, validation, verify, for_quantize, for_lower)
+        compiled.sample = job.sample
+        if job.calibration:
+            progress("Quantising")
+            compiled.quantized, compiled.modules = job.quantize(spec)
+        progress("Lowering")
+        exported = job.to_lower(compiled.quantized)
+        try:
+            for_lower.pop("shapes", None)
+            compiled.program = lower(exported, spec, debug_hook=compiled.hook, **for_lower)
+        except LoweringError:
+            if format != "pte":  # ExecuTorch can leave the refused part on the CPU.
+                raise
     progress("Compiling")
     package(compiled, exported, device, format, verify)
     if verify:
-        progress("Verifying on the reference model")
         seconds = max(monotonic() - start, 1.0) if verify_seconds is None else verify_seconds
-        program, recorder = compiled.program, None
-        if program and compiled.npu:
-            program = program.running_on(recorder := Recorder(program.flatbuffer))
-        compiled.verification = report = job.verify(program, compiled.quantized, tolerance, seconds)
-        if program and compiled.npu and recorder:
-            progress("Executing the command stream")
-            compiled.stream_check = check_stream(compiled.npu, program.layers, recorder.calls)
-        if not report.ok:
-            raise VerificationError(compiled, report, job.advice(report))
+        _verify(compiled, job, tolerance, seconds, progress)
     return compiled
+
+
+def _verify(
+    compiled: Compiled,
+    job: SourceModel | None,
+    tolerance: float | None,
+    seconds: float,
+    progress: Callable[[str], object],
+) -> None:
+    """Compare the file with any model that it came from, and then the stream with the file."""
+    program, calls = compiled.program, []
+    if job:
+        progress("Verifying on the reference model")
+        if program and compiled.npu:
+            recorder = Recorder(program.flatbuffer)
+            program, calls = program.running_on(recorder), recorder.calls
+        compiled.verification = job.verify(program, compiled.quantized, tolerance, seconds)
+    if program and compiled.npu:
+        progress("Executing the command stream")
+        compiled.stream_check = check_stream(
+            compiled.npu, program.layers, calls, compiled.self_test
+        )
+    if job and (report := compiled.verification) and not report.ok:
+        raise VerificationError(compiled, report, job.advice(report))
 
 
 def _sorted_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
@@ -140,21 +153,23 @@ def _check_format(
     if format not in FORMATS:
         raise TosagenError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     if format in NPU_FORMATS and not spec.npu:
-        raise TosagenError(
-            f"the format {format!r} is for an Ethos-U NPU, so the spec must name one, such as"
-            f" ethos-u55-128; {spec} takes format='vgf', 'pte' or 'tosa'"
+        raise SettingError(
+            "format",
+            f"{format} is for an Ethos-U NPU, so the spec must name one, such as ethos-u55-128;"
+            f" {spec} takes vgf or pte, or can be lowered to a .tosa file",
         )
     uses_vela = spec.npu and format not in ("vgf", "tosa")
     if not uses_vela and (given := [key for key, x in for_vela.items() if x is not None]):
-        raise TosagenError(f"{given[0]} is Vela's, which this format and spec do not use")
+        raise SettingError(given[0], "is Vela's, which this format and spec do not use")
     if device.vela.separate_io_regions and format in ("c", "tflite"):
-        raise TosagenError(
-            "separate_io_regions is for Linux's driver, and so for the format 'pte' or 'raw'; the"
-            f" core driver, which runs the format {format!r}, does not take such a stream"
+        raise SettingError(
+            "separate_io_regions",
+            "is for Linux's driver, and so for the format 'pte' or 'raw'; the core driver, which"
+            f" runs the format {format!r}, does not take such a stream",
         )
     if format == "pte":
         if given := [key for key in ("channels_last", "unsigned_ports") if for_lower.get(key)]:
-            raise TosagenError(f"{given[0]} is not for a .pte file, which has the model's ports")
+            raise SettingError(given[0], "is not for a .pte file, which has the model's ports")
         EXECUTORCH.require()
     if format != "tosa":
         (VELA if uses_vela else MODEL_CONVERTER).require()

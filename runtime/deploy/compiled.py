@@ -12,12 +12,12 @@ from torch.export import ExportedProgram
 
 from tosagen.deploy.by_products import ByProducts
 from tosagen.deploy.ethos_u.costs import Costs
-from tosagen.deploy.ethos_u.stream_check import StreamCheck
+from tosagen.deploy.ethos_u.stream_check import Call, StreamCheck
 from tosagen.deploy.ethos_u.vela import NpuProgram
 from tosagen.deploy.output_folder import write_folder
 from tosagen.deploy.partition.report import PartitionReport
 from tosagen.deploy.report import report_page
-from tosagen.errors import TosagenError
+from tosagen.errors import SettingError, TosagenError
 from tosagen.files import AnyPath
 from tosagen.lowering.verify.report import Verification
 from tosagen.pytorch.graphs.running import Sample
@@ -66,6 +66,8 @@ class Compiled:
     costs: Costs | None = None
     partitioning: PartitionReport | None = None
     npu: NpuProgram | None = None
+    self_test: Call | None = None
+    """The bytes with which the C sources test themselves."""
     arena: int | None = None
     """The bytes that TFLite Micro's tensor arena must have, for that format."""
     source: Path | None = None
@@ -137,7 +139,8 @@ class Compiled:
         if asked == ByProducts(report=asked.report):
             return page
         if self.program is None or self.sample is None:
-            raise TosagenError("by-products need an exported program that lowers whole")
+            first = next(name for name, path in vars(asked).items() if path)
+            raise SettingError(first, "needs an exported program that lowers whole")
         return page | asked.contents(self.program, self.hook, self.sample)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tosagen.backend.wire.record import with_record
-from tosagen.errors import TosagenError
+from tosagen.errors import SettingError, TosagenError
 from tosagen.files import about, read_file
 from tosagen.json_files import check_names
 from tosagen.pytorch.program import Port, Program
@@ -32,12 +32,9 @@ def retargeted(
     **unusable: object,
 ) -> Program:
     """The program for `spec`. `ports` and `feedback` supply what its file does not record."""
-    if given := [
-        key for key, value in unusable.items() if value is not None and value is not False
-    ]:
-        raise TosagenError(
-            f"{given[0]} is for an exported program, and this one is already lowered"
-        )
+    for name, value in unusable.items():
+        if value is not None and value is not False:
+            raise SettingError(name, "is for an exported program, and this one is already lowered")
     as_it_is = not shapes and not print_after
     if isinstance(model, Program) and model.spec == spec and model.compare_layers and as_it_is:
         program = model.fresh()

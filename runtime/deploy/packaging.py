@@ -8,7 +8,6 @@ from tosagen.deploy.ethos_u.device import Device
 from tosagen.deploy.ethos_u.fitting import Measure, fit
 from tosagen.deploy.ethos_u.over_budget import over_budget
 from tosagen.deploy.ethos_u.self_test import self_test_call
-from tosagen.deploy.ethos_u.stream_check import check_stream
 from tosagen.deploy.ethos_u.tflite import arena_size, tflite_model, tflite_needs
 from tosagen.deploy.vgf import compile_vgf
 
@@ -28,7 +27,7 @@ def package(
     if format == "pte":
         _for_executorch(compiled, exported, device, verify)
     elif format in NPU_FORMATS:
-        _for_npu(compiled, device, format, verify)
+        _for_npu(compiled, device, format)
     if compiled.program:
         flatbuffer = compiled.program.flatbuffer
         compiled.files = {f"{compiled.name}.tosa": flatbuffer, **compiled.files}
@@ -36,7 +35,7 @@ def package(
             compiled.files[f"{compiled.name}.vgf"] = compile_vgf(flatbuffer)
 
 
-def _for_npu(compiled: Compiled, device: Device, format: str, verify: bool) -> None:
+def _for_npu(compiled: Compiled, device: Device, format: str) -> None:
     assert compiled.program
     schedule = fit(compiled.program, device, NPU_FORMATS[format])
     program, npu, name = schedule.program, schedule.npu, compiled.name
@@ -46,10 +45,8 @@ def _for_npu(compiled: Compiled, device: Device, format: str, verify: bool) -> N
         compiled.files[f"{name}_vela.tflite"] = tflite_model(program, npu)
         compiled.arena = arena_size(program, npu)
     elif format == "c":
-        test = self_test_call(program)
-        if verify:
-            check_stream(npu, program.layers, [test])
-        compiled.files |= c_sources(name, program, npu, test)
+        compiled.self_test = self_test_call(program)
+        compiled.files |= c_sources(name, program, npu, compiled.self_test)
 
 
 def _for_executorch(

@@ -49,8 +49,6 @@ class SourceModel:
         self._settings, self._shapes = for_quantize, for_lower.get("shapes")
         self._static = at_shapes(exported, self._shapes)
         self._exported = exported if for_quantize.get("dynamic") else self._static
-        if calibration is None and for_quantize:
-            raise TosagenError(f"{min(for_quantize)} is for quantising, and so needs calibration")
         if calibration is not None and is_quantized(exported.graph):
             raise TosagenError("the model is already quantised, so leave out the calibration")
         self.calibration: Samples | None = None

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Graph, Node
 
-from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.errors import TosagenError, UnsupportedError, suggestion
 from tosagen.generated.enums import DType
 from tosagen.pytorch.aten.categories import MULTIPLIERS
 from tosagen.pytorch.graphs.editing import name
@@ -152,8 +151,7 @@ class Settings:
         known = exported | self.mark_nodes(graph)
         for kind, key in self._overrides:
             if (kind, key) not in known:
-                near = get_close_matches(key, [n for k, n in known if k == kind], 1)
-                hint = f"; did you mean {near[0]!r}?" if near else ""
+                hint = suggestion(key, (n for k, n in known if k == kind))
                 node = ", and no node of that name" * (kind == "path")
                 raise TosagenError(f"the model runs no module with the {kind} {key!r}{node}{hint}")
         if any(

@@ -166,15 +166,25 @@ def test_a_missing_tool_gets_its_install_command(run, monkeypatch, form, package
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("model.pt2 --spec TOSA-1.0+INT", "--spec must name one"),
+        ("model.pt2 --spec TOSA-1.0+INT", "--format raw is for an Ethos-U NPU"),
+        ("model.pt2", "--spec must be given"),
+        ("model.pt2 --spec TOSA-1.0+FP --format vgf --report a.html", "--report shows"),
+        (f"model.pt2 {U55} --per-tensor", "--per-tensor is for quantising"),
         ("model.pt2 --spec TOSA-1.0+FP --format vgf --optimise Size", "--optimise is Vela's"),
-        (f"a.tosa {U55} --verify", "--verify is for a .pt2 file"),
+        (f"a.tosa {U55} --tolerance 0", "--tolerance is for an exported program"),
         (f"model.pt2 {U55} --format pte --channels-last", "--channels-last is not for"),
     ],
 )
 def test_options_that_would_do_nothing_are_refused(run, line, message):
     result = run(f"compile {line} -o out")
     assert result.exit_code == 2 and message in result.output
+
+
+def test_a_tosa_file_can_be_compiled_without_its_check(run):
+    np.save("data.npy", np.random.default_rng(0).normal(size=(2, 3, 6, 6)))
+    assert not run(f"lower model.pt2 {U55} --calibration data.npy -o a.tosa").exit_code
+    result = run(f"compile a.tosa {U55} --no-verify -o out --json")
+    assert result.exit_code == 0 and "stream_check" not in json.loads(result.stdout)
 
 
 def test_layers_are_named_when_the_file_starts_with_a_shape(run):

@@ -8,7 +8,7 @@ from typing import Any
 from tosagen.deploy.ethos_u.boards import find_board
 from tosagen.deploy.ethos_u.budget import Budget
 from tosagen.deploy.ethos_u.vela import VelaOptions
-from tosagen.errors import TosagenError
+from tosagen.errors import SettingError, TosagenError
 from tosagen.files import AnyPath
 from tosagen.tosa.targets.specification import TosaSpecification, as_specification
 
@@ -33,7 +33,7 @@ class Device:
         vela = {key: value for key, value in vela.items() if value is not None}
         if board is None:
             if spec is None:
-                raise TosagenError("give a spec, such as ethos-u55-128, or a board")
+                raise SettingError("spec", "must be given, such as ethos-u55-128, or else a board")
             return cls(as_specification(spec), VelaOptions(**vela), Budget.of(sram, flash))
         found = find_board(board)
         target = as_specification(spec or found.npu)

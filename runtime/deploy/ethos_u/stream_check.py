@@ -64,14 +64,17 @@ class MiscompilationError(TosagenError):
 
 
 def check_stream(
-    compiled: NpuProgram, layers: Mapping[str, str], calls: Sequence[Call] = ()
+    compiled: NpuProgram,
+    layers: Mapping[str, str],
+    calls: Sequence[Call] = (),
+    self_test: Call | None = None,
 ) -> StreamCheck:
     """Execute the stream on the calls, or else on random codes, and raise at any difference.
 
-    `layers` names the module that writes each tensor.
+    `layers` names the module that writes each tensor. A `self_test` is executed too.
     """
     tried = calls or [random_call(compiled.flatbuffer)]
-    for seed, call in enumerate(tried):
+    for seed, call in enumerate([*tried, self_test] if self_test else tried):
         if fault := _fault(compiled, call, seed):
             raise MiscompilationError(
                 f"Vela's command stream for {compiled.spec} does not compute what the file does:"

@@ -149,7 +149,7 @@ def test_a_fault_in_a_boards_file_is_named(changes, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "give a spec"),
+        ({}, "spec must be given"),
         ({"board": "corstone300"}, "did you mean 'corstone-300'"),
         ({"board": "corstone-320", "spec": U55}, "has an ethos-u85-256, not ethos-u55-128"),
         ({"board": "corstone-300", "separate_io_regions": True}, "for Linux's driver"),

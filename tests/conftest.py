@@ -20,13 +20,26 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """In a version newer than the reference model, a new or changed operator cannot be run."""
+    """Skip a test that needs to run a stored version that is newer than the reference model."""
     try:
         return (yield)
-    except ValueError as error:  # The packaging tests start where tosagen cannot be imported.
-        if type(error).__name__ != "NotRunnableError":
-            raise
-        pytest.skip(str(error))
+    except ValueError as error:
+        # The packaging and generator tests run where the reference model cannot be imported.
+        running = sys.modules.get("tosagen.backend.reference.versions")
+        if running and isinstance(error, running.NotRunnableError):
+            from tests.support.versions import too_new_to_run
+
+            if any(f"does not know TOSA {label}," in str(error) for label in too_new_to_run()):
+                pytest.skip(str(error))
+        raise
+
+
+@pytest.fixture
+def own_backends(monkeypatch):
+    """Forget the generated packages that a test imports."""
+    from tosagen.tosa.targets import versions
+
+    monkeypatch.setattr(versions, "_backends", versions.backends())
 
 
 @pytest.fixture(autouse=True)

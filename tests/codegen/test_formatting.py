@@ -8,7 +8,7 @@ from tosagen.codegen.problems import SpecError
 
 @pytest.fixture(params=[1, 2], autouse=True)
 def cores(request, monkeypatch):
-    monkeypatch.setattr(formatting, "_cores", lambda: request.param)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(request.param), raising=False)
 
 
 SOURCES = {f"m{size}.py": f"x='{'a' * size}'" for size in range(12)}

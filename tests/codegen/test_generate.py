@@ -16,7 +16,6 @@ from tests.codegen.samples import (
     snapshot,
     tosagen,
 )
-from tosagen.codegen import generation
 from tosagen.codegen.output import formatting
 from tosagen.codegen.reading import read_spec
 from tosagen.codegen.store import spec_json
@@ -64,7 +63,7 @@ def test_unchanged_files_are_not_written_again(out, write):
 
 
 def test_an_unchanged_run_reads_and_renders_nothing(out, monkeypatch):
-    monkeypatch.delattr(generation, "_plan_afresh")
+    monkeypatch.delattr("tosagen.codegen.importing.read_alone")
     assert "up to date" in tosagen("generate", TINY, "--out", out).stdout
 
 

@@ -7,7 +7,6 @@ import pytest
 from tests.codegen.samples import TINY
 from tosagen.codegen.proof.__main__ import main
 from tosagen.tosa.operators.rules import RULES
-from tosagen.tosa.targets import versions
 
 POOL = """\
 ERROR_IF(smallest(stride[0], stride[1]) < 1 or smallest(kernel_y, kernel_x) < 1);
@@ -21,8 +20,7 @@ LIBRARY = "int smallest(int a, int b) { return a < b ? a : b; }"
 
 
 @pytest.fixture
-def prove(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(versions, "_backends", versions.backends())
+def prove(tmp_path, own_backends, capsys):
     shutil.copy(TINY, tmp_path / "tosa.xml")
     (tmp_path / "pseudocode" / "operators").mkdir(parents=True)
 

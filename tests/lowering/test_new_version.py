@@ -12,7 +12,6 @@ from tests.codegen import samples
 from tests.support.arm_tools import TOOLS
 from tests.support.judge import assert_close, export
 from tosagen.backend.wire.write import write
-from tosagen.tosa.targets import versions
 
 SPEC = "TOSA-1.99+FP"
 ADDED = "".join(samples.operator_text("ABS").replace("ABS", op) for op in ("IDENTITY", "SOFTSIGN"))
@@ -24,9 +23,8 @@ SCHEMA += "table SoftsignAttribute {}"
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch, own_backends):
     """Generate the package and import it. Gives the generator's warnings."""
-    monkeypatch.setattr(versions, "_backends", versions.backends())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.syspath_prepend(tmp_path)
 

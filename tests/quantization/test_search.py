@@ -12,6 +12,7 @@ import tosagen
 from tests.support.judge import export
 from tests.support.quantized import INT, INT16, Net, lower, sqnr
 from tests.support.vela import compile_for
+from tosagen.errors import UnsupportedError
 
 
 class Difference(nn.Module):
@@ -94,8 +95,11 @@ def test_a_goal_out_of_reach_gives_the_best_figure_and_the_layers_to_blame(case,
 
 
 def test_a_module_that_the_npu_cannot_run_in_int16_stays_in_int8(monkeypatch):
+    def refuse(*_):
+        raise UnsupportedError("too many jumps")
+
     # Only thousands of jumps are refused, and no width would follow so many to the goal.
-    monkeypatch.setattr("tosagen.lowering.integer.fixed_point.segments._MAX_BANKS", 0)
+    monkeypatch.setattr("tosagen.lowering.integer.fixed_point.tables.by_segments", refuse)
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 8), Net(lambda m, x: (x * 40).floor() / 40), nn.Linear(8, 8))
     exported, samples = export(model, [x := randn(256, 8)]), [x]

@@ -1,8 +1,15 @@
 """The versions on offer, so that no test lists them and a new one is tested at once."""
 
+from tosagen.generated.versions import VERSIONS as STORED
+from tosagen.tosa.targets import arm_tools
 from tosagen.tosa.targets.versions import backends
 
 VERSIONS = list(backends())
+
+
+def too_new_to_run():
+    """The labels of the stored versions that the installed reference model does not know yet."""
+    return [facts.label for facts in STORED if facts.version > arm_tools.newest()]
 
 
 def every_version(*parts):

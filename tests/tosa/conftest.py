@@ -4,13 +4,11 @@ from importlib import import_module
 import pytest
 
 from tosagen.codegen.render import render_package
-from tosagen.tosa.targets import versions
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch, own_backends):
     """Render a spec as the package `vendor`, in force until the test ends."""
-    monkeypatch.setattr(versions, "_backends", versions.backends())
     monkeypatch.syspath_prepend(tmp_path)
 
     def install(spec, bindings=(), **formats):

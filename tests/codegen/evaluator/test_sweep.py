@@ -5,13 +5,10 @@ import pytest
 from tests.codegen.evaluator.runnable import FILES
 from tests.codegen.evaluator.sweep import main
 from tests.codegen.samples import ABS, LIBRARY
-from tosagen.tosa.targets import versions
 
 
 @pytest.fixture
-def sweep(upstream, monkeypatch, capsys):
-    monkeypatch.setattr(versions, "_backends", versions.backends())
-
+def sweep(upstream, own_backends, capsys):
     def sweep(operator, *edits):
         arguments = [str(upstream(*edits, files=FILES)), "--operator", operator, "--calls", "16"]
         return main(arguments), capsys.readouterr().out

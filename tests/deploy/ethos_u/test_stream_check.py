@@ -11,7 +11,8 @@ from tests.support.judge import export
 from tests.support.vela import U55, U85
 from tosagen import TosagenError
 from tosagen.cli.run import run
-from tosagen.deploy.ethos_u.stream import interpreter
+from tosagen.deploy.ethos_u.stream import pooling
+from tosagen.deploy.ethos_u.stream.accumulators import accumulate
 from tosagen.deploy.ethos_u.stream_check import MiscompilationError, StreamCheck
 
 pytestmark = pytest.mark.vela
@@ -60,10 +61,10 @@ def test_there_is_no_stream_without_an_npu(compiled, samples):
 
 
 def test_a_difference_is_traced_to_its_layer(compiled, monkeypatch):
-    def without_maxima(machine, mode):
-        return mode and interpreter.pool(machine, mode)
+    def with_zero_maxima(machine, sums, combine=np.add):
+        return accumulate(machine, sums * (combine is not np.maximum), combine)
 
-    monkeypatch.setitem(interpreter._U55_OPERATIONS, 0x05, ("POOL", without_maxima))
+    monkeypatch.setattr(pooling, "accumulate", with_zero_maxima)
     with pytest.raises(MiscompilationError, match=r"values of output 0 differ(.|\n)* is pool, at"):
         tosagen.compile(compiled.program, U55)
     assert tosagen.compile(compiled.program, U55, verify=False).stream_check is None

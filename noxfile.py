@@ -66,9 +66,10 @@ def lint(session: nox.Session) -> None:
     for package, folder in PROJECT["tool"]["setuptools"]["package-dir"].items():
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / folder, stage.joinpath(*package.split(".")), ignore=ignore)
+    misspelt = shutil.copy(ROOT / "tests" / "misspelt_names.py", stage)
     with session.chdir(stage):
         session.run("lint-imports", "--config", str(ROOT / "pyproject.toml"), "--no-cache")
-        session.run("mypy", "--config-file", str(ROOT / "pyproject.toml"), "tosagen")
+        session.run("mypy", "--config-file", str(ROOT / "pyproject.toml"), "tosagen", misspelt)
 
 
 @nox.session

@@ -6,13 +6,14 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from tosagen.backend.builder import FoldingBuilder
 from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.maths.value import Array, Operand, Value, collapse
 from tosagen.pytorch.aten.dtypes import TORCH_TYPES, TOSA_TYPES, to_float32, to_numpy
 from tosagen.tosa.graph import Shape, Tensor, TosaGraph
@@ -33,11 +34,17 @@ def _reshapes_rank_zero(spec: TosaSpecification) -> bool:
     return True
 
 
+class _Supports(Protocol):
+    """`TosaSpecification.supports`, which says no to a misspelt operator. Here mypy finds that."""
+
+    def __call__(self, op: OperatorName, /, **arguments: Any) -> bool: ...
+
+
 class Base:
     def __init__(self, graph: TosaGraph, call: Callable[..., Any]) -> None:
         self.graph = graph
         self.spec = graph.spec
-        self.supports = graph.spec.supports
+        self.supports: _Supports = graph.spec.supports
         self.folding = FoldingBuilder(graph)
         self.builder = self.folding.raw
         self.call = call

@@ -8,6 +8,7 @@ from math import inf
 import torch
 
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.maths.movement import Movement
 from tosagen.lowering.maths.value import (
     Array,
@@ -25,12 +26,13 @@ from tosagen.tosa.graph import Tensor
 _TORCH_NAMES = {
     "EQUAL": "eq",
     "NEGATE": "neg",
+    "SELECT": "where",
     "LOGICAL_LEFT_SHIFT": "bitwise_left_shift",
     "ARITHMETIC_RIGHT_SHIFT": "bitwise_right_shift",
 }
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 _STEP_FUNCTIONS = (*_COMPARISONS, "FLOOR", "CEIL")
-_ON_BOOLS = {
+_ON_BOOLS: dict[str, OperatorName] = {
     **dict.fromkeys(("ADD", "BITWISE_OR", "MAXIMUM"), "LOGICAL_OR"),
     **dict.fromkeys(("MUL", "BITWISE_AND", "MINIMUM"), "LOGICAL_AND"),
     "BITWISE_XOR": "LOGICAL_XOR",
@@ -38,11 +40,11 @@ _ON_BOOLS = {
 }
 
 
-def _unary(op: str) -> Callable[[Elementwise, Operand], Array]:
+def _unary(op: OperatorName) -> Callable[[Elementwise, Operand], Array]:
     return lambda m, x: m.elementwise(op, [x])
 
 
-def _binary(op: str) -> Callable[[Elementwise, Operand, Operand], Array]:
+def _binary(op: OperatorName) -> Callable[[Elementwise, Operand, Operand], Array]:
     return lambda m, x, y: m.elementwise(op, [x, y])
 
 
@@ -73,7 +75,7 @@ class Elementwise(Movement):
 
     def elementwise(
         self,
-        op: str,
+        op: OperatorName,
         operands: Sequence[Operand],
         dtype: torch.dtype | None = None,
         **attributes: object,
@@ -91,7 +93,9 @@ class Elementwise(Movement):
         (tensor,) = self.graph.emit(op, tensors | attributes, [self.storage(dtype)])
         return self.broadcast(self.wrap(tensor, dtype), broadcast_shape(*map(shape_of, arrays)))
 
-    def operands_of(self, op: str, operands: Sequence[Operand], dtype: torch.dtype) -> list[Array]:
+    def operands_of(
+        self, op: OperatorName, operands: Sequence[Operand], dtype: torch.dtype
+    ) -> list[Array]:
         """Bring an operator's operands to `dtype`, correctly rounded if it is a step function."""
         arrays = [self.cast(operand, dtype) for operand in operands]
         masks = op == "BITWISE_AND" and any(promote([x]) == torch.bool for x in operands)
@@ -103,7 +107,7 @@ class Elementwise(Movement):
         return [self.exact(array) for array in arrays] if op in _STEP_FUNCTIONS else arrays
 
     def indirectly(
-        self, op: str, arrays: Sequence[Array], attributes: Mapping[str, object]
+        self, op: OperatorName, arrays: Sequence[Array], attributes: Mapping[str, object]
     ) -> Array | None:
         """Compute `op` by other means where it cannot serve as it is. None if it can, or must."""
         dtype = arrays[0].dtype
@@ -122,7 +126,7 @@ class Elementwise(Movement):
             return None
         return self.cast(result, torch.bool if op in _COMPARISONS else dtype)
 
-    def _is_direct(self, op: str, dtype: torch.dtype) -> bool:
+    def _is_direct(self, op: OperatorName, dtype: torch.dtype) -> bool:
         first, storage = self.graph.definition(op).inputs[0].neutral, self.storage(dtype)
         output = DType.BOOL if op in _COMPARISONS else storage
         return dtype != torch.uint8 and self.supports(op, **{first: storage}, output=output)
@@ -131,7 +135,7 @@ class Elementwise(Movement):
         dtype = promote([x, y])
         arrays = [self.cast(condition, torch.bool), self.cast(x, dtype), self.cast(y, dtype)]
         if not any(isinstance(array, Value) for array in arrays):
-            return _fold("WHERE", arrays)
+            return _fold("SELECT", arrays)
         if (truth := uniform(arrays[0])) is not None:
             return self.expand(arrays[1 if truth else 2], broadcast_shape(*map(shape_of, arrays)))
         mask, *values = self.align(arrays)
@@ -178,7 +182,7 @@ class Elementwise(Movement):
         return result if result.shape == shape else self.expand(result, shape)
 
     def _fallback(
-        self, op: str, arrays: Sequence[Array], attributes: Mapping[str, object]
+        self, op: OperatorName, arrays: Sequence[Array], attributes: Mapping[str, object]
     ) -> Array | None:
         """Compute `op` exactly by other means, or give None to let its checks refuse it."""
         dtype = arrays[0].dtype
@@ -248,7 +252,7 @@ def _out_of_range(factor: Operand, dtype: torch.dtype) -> bool:
     return 0 < abs(factor) < limits.tiny or limits.max < abs(factor) < inf
 
 
-def _fold(op: str, constants: Sequence[Array]) -> torch.Tensor:
+def _fold(op: OperatorName, constants: Sequence[Array]) -> torch.Tensor:
     result: torch.Tensor
     if op == "INTDIV":
         result = torch.div(*constants, rounding_mode="trunc")  # type: ignore[arg-type]

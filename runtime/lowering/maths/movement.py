@@ -9,6 +9,7 @@ from math import prod
 import torch
 
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.maths.casts import Casts
 from tosagen.lowering.maths.value import Array, Operand, Scalar, Value
 from tosagen.pytorch.aten.dtypes import promote
@@ -25,7 +26,7 @@ def axis(dim: int, rank: int) -> int:
 
 class Movement(Casts):
     def move_elements(
-        self, op: str, operands: Sequence[Operand], emit: Callable[..., Tensor]
+        self, op: OperatorName, operands: Sequence[Operand], emit: Callable[..., Tensor]
     ) -> Value:
         """Apply `emit`, which only moves elements with `op`, to operands of one type.
 

@@ -8,6 +8,7 @@ from math import prod
 import torch
 
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.maths.base import EXACT_IN_FP32
 from tosagen.lowering.maths.floats import Floats
 from tosagen.lowering.maths.movement import axis
@@ -16,7 +17,7 @@ from tosagen.tosa.graph import PORTABLE_RANK
 
 Dims = int | Sequence[int] | None
 
-_COMBINERS = {
+_COMBINERS: dict[str, OperatorName] = {
     "REDUCE_SUM": "ADD",
     "REDUCE_PRODUCT": "MUL",
     "REDUCE_MAX": "MAXIMUM",
@@ -24,7 +25,7 @@ _COMBINERS = {
     "REDUCE_ANY": "LOGICAL_OR",
     "REDUCE_ALL": "LOGICAL_AND",
 }
-_ON_BOOLS = {"REDUCE_MAX": "REDUCE_ANY", "REDUCE_MIN": "REDUCE_ALL"}
+_ON_BOOLS: dict[str, OperatorName] = {"REDUCE_MAX": "REDUCE_ANY", "REDUCE_MIN": "REDUCE_ALL"}
 
 
 def axes(dims: Dims, rank: int) -> list[int]:
@@ -34,7 +35,7 @@ def axes(dims: Dims, rank: int) -> list[int]:
     return sorted({axis(dim, rank) for dim in ([dims] if isinstance(dims, int) else dims)})
 
 
-def _reduction(op: str) -> Callable[[Reductions, Array, Dims, bool], Array]:
+def _reduction(op: OperatorName) -> Callable[[Reductions, Array, Dims, bool], Array]:
     return lambda m, x, dims, keepdim: m.reduce(op, x, dims, keepdim)
 
 
@@ -82,7 +83,7 @@ class Reductions(Floats):
         found.small = size <= EXACT_IN_FP32
         return self.cast(self.reshape(found, shape), torch.int64)
 
-    def reduce(self, op: str, x: Array, dims: Dims, keepdim: bool) -> Array:
+    def reduce(self, op: OperatorName, x: Array, dims: Dims, keepdim: bool) -> Array:
         """Apply a REDUCE operator in the type of `x`, one axis at a time."""
         reduced, dtype = axes(dims, x.ndim), x.dtype
         kept = [size for dim, size in enumerate(x.shape) if dim not in reduced]
@@ -96,7 +97,7 @@ class Reductions(Floats):
         x = self.cast(x, dtype)
         return x if keepdim else self.reshape(x, kept)
 
-    def _reduce_axis(self, op: str, x: Array, dim: int) -> Array:
+    def _reduce_axis(self, op: OperatorName, x: Array, dim: int) -> Array:
         if not isinstance(x, Value):
             return self._reduce_by_halving(_COMBINERS[op], x, dim)
         storage = x.tensor.dtype
@@ -115,7 +116,7 @@ class Reductions(Floats):
             return self.from_fp32_parts((tensor,), x.dtype)
         return self._reduce_by_halving(_COMBINERS[op], x, dim)
 
-    def _reduce_by_halving(self, op: str, x: Array, dim: int) -> Array:
+    def _reduce_by_halving(self, op: OperatorName, x: Array, dim: int) -> Array:
         while (size := x.shape[dim]) > 1:
             half = size // 2
             pair = [self.narrow(x, dim, 0, half), self.narrow(x, dim, half, half)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from typing import cast
 
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.call import DECLINED, Call
 from tosagen.lowering.integer.fixed_point.fixed import Quantized
 from tosagen.lowering.maths import Array, Maths
@@ -46,7 +48,7 @@ def operands_of(
         arguments = node_arguments(walk, definition, call)
         outputs = node_outputs(walk, definition, call, arguments, qparams)
     else:
-        op, outputs = definition.name, {}
+        op, outputs = cast(OperatorName, definition.name), {}
         operands = prepare(walk, call, binding.recipe, op, _bound(call, binding), bool(qparams))
         if (other := by_other_means(m, op, operands, binding.attributes)) is not None:
             give([other])

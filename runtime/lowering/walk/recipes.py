@@ -9,6 +9,7 @@ import torch
 
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.call import Call
 from tosagen.lowering.maths import Array, Maths, Operand, Scalar, Value
 from tosagen.lowering.maths.elementwise import uniform
@@ -18,7 +19,7 @@ from tosagen.tosa.graph import NDArray
 
 
 def prepare(
-    walk: Context, call: Call, recipe: str, op: str, operands: list[Any], on_codes: bool
+    walk: Context, call: Call, recipe: str, op: OperatorName, operands: list[Any], on_codes: bool
 ) -> list[Any]:
     """Follow a binding's recipe, which brings the operands to the types that PyTorch uses."""
     m, x, expected = walk.m, operands[0], call.expected
@@ -40,7 +41,9 @@ def prepare(
     return _promoted(m, op, operands, call.named("alpha", 1))
 
 
-def _promoted(m: Maths, op: str, operands: Sequence[Operand], alpha: Scalar) -> list[Array]:
+def _promoted(
+    m: Maths, op: OperatorName, operands: Sequence[Operand], alpha: Scalar
+) -> list[Array]:
     """The operands in PyTorch's result type, with the second scaled by `alpha`."""
     operands, dtype = list(operands), promote(operands)
     # PyTorch keeps a number in fp32 beside a narrower float, where it might overflow or vanish.
@@ -86,7 +89,7 @@ def _checked_table(x: Array, table: object, name: str, result: torch.dtype | Non
 
 
 def by_other_means(
-    m: Maths, op: str, operands: Sequence[Any], attributes: Mapping[str, object]
+    m: Maths, op: OperatorName, operands: Sequence[Any], attributes: Mapping[str, object]
 ) -> Array | None:
     """Compute a bound operator that cannot serve as it is, or else give None.
 
@@ -122,7 +125,7 @@ def _clamp(m: Maths, x: Array, low: Scalar | None, high: Scalar | None) -> Array
 
 
 def _guarded_shift(
-    m: Maths, op: str, operands: Sequence[Array], attributes: Mapping[str, object]
+    m: Maths, op: OperatorName, operands: Sequence[Array], attributes: Mapping[str, object]
 ) -> Array | None:
     """TOSA leaves a count outside the type's width undefined; PyTorch shifts everything out."""
     x, count = operands

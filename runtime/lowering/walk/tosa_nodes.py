@@ -56,7 +56,7 @@ def node_outputs(
         if dtype == torch.int64 and not parameter.is_list:  # It stands for int48 too.
             types = {name: x.dtype for name, x in arguments.items() if isinstance(x, Tensor)}
             usual, wide = (
-                walk.m.supports(definition.name, **types, **{parameter.neutral: each})
+                walk.m.spec.supports(definition.name, **types, **{parameter.neutral: each})
                 for each in (walk.m.storage(dtype), DType.INT48)
             )
             if wide and not usual:

@@ -108,7 +108,7 @@ class Checker(ValueChecks):
         return self.definition.select_types(self.graph.spec, given)
 
     def rule(
-        self, arguments: Mapping[str, Any], types: Mapping[str, Any], outputs: Sequence[Output]
+        self, arguments: Mapping[Any, Any], types: Mapping[str, Any], outputs: Sequence[Output]
     ) -> Sequence[Shape | None]:
         """Apply the `ERROR_IF` conditions, and give each output's shape where it follows."""
         op = self.definition.name

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.integer.fixed_point.constants import constant, extremes, materialize, reals_of
 from tosagen.lowering.integer.fixed_point.fixed import Fixed, Real, power_above
 from tosagen.lowering.maths import Array, Maths, Value
@@ -72,7 +73,7 @@ def _common_scale(operands: Sequence[Any]) -> float:
     return largest.scale * power_above(steps / WIDE)
 
 
-def combine(m: Maths, op: str, a: Real, b: Real, scale: float | None = None) -> Fixed:
+def combine(m: Maths, op: OperatorName, a: Real, b: Real, scale: float | None = None) -> Fixed:
     """ADD, SUB, MAXIMUM or MINIMUM of real operands, of which at least one is computed."""
     x, y, fits_int16 = align(m, a, b, scale)
     low, high = {

@@ -7,6 +7,7 @@ from math import ceil, inf
 
 import torch
 
+from tosagen.generated.ops import OperatorName
 from tosagen.lowering.call import Call
 from tosagen.lowering.integer.fixed_point.arithmetic import align, combine, multiply, scaled, spread
 from tosagen.lowering.integer.fixed_point.constants import materialize, quantize, reals_of
@@ -45,7 +46,7 @@ def subtract(call: Call, a: Real, b: Real, /, alpha: float = 1) -> Fixed:
     return _sum(call, "SUB", a, times(call.m, b, alpha))
 
 
-def _sum(call: Call, op: str, a: Real, b: Real) -> Fixed:
+def _sum(call: Call, op: OperatorName, a: Real, b: Real) -> Fixed:
     m = call.m
     if call.softmax_ahead and as_scalar(a) is None and as_scalar(b) is None:
         a, b = limit_masks(m, (a, b), call.softmax_ahead, added=True)
@@ -159,7 +160,7 @@ def extreme(call: Call, a: Real, b: Real, /) -> Fixed:
     if call.destination is not None:
         # Quantising keeps order, so it can come first, whatever the two ranges are.
         a, b = (quantize(call.m, x, call.destination) for x in (a, b))
-    return combine(call.m, call.name.upper(), a, b)
+    return combine(call.m, "MAXIMUM" if call.name == "maximum" else "MINIMUM", a, b)
 
 
 @integer_lowering("eq", "ne", "gt", "ge", "lt", "le")

@@ -144,6 +144,6 @@ def _clamp_limits(call: Call, x: PendingTable) -> tuple[float, float] | None:
 @integer_lowering(*ops.CLAMPS)
 def clamp(call: Call, x: RealTensor) -> Argument:
     """Reached when a bound is a tensor. Scalar bounds stay pending, for a RESCALE to apply."""
-    for op, bound in zip(("MAXIMUM", "MINIMUM"), clamp_bounds(call), strict=True):
-        x = x if bound is None else combine(call.m, op, x, bound)
-    return x
+    low, high = clamp_bounds(call)
+    x = x if low is None else combine(call.m, "MAXIMUM", x, low)
+    return x if high is None else combine(call.m, "MINIMUM", x, high)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tosagen.errors import TosagenError
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import ArgumentName, OperatorName
 from tosagen.tosa.graph import Shape, Tensor, TosaGraph
 
 
@@ -17,7 +18,7 @@ class OperatorUse:
 
     op: str
     graph: TosaGraph
-    arguments: Mapping[str, Any]
+    arguments: Mapping[ArgumentName, Any]
     """Inputs and attributes by version-neutral name. Enums are member names. A constant input is
     as the caller gave it: a number, a sequence, an array or a `Tensor` (with or without data)."""
     types: Mapping[str, Any]
@@ -57,7 +58,7 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {}
 
 
-def rule(*operators: str, reads: str = "") -> Callable[[_R], _R]:
+def rule(*operators: OperatorName, reads: str = "") -> Callable[[_R], _R]:
     """Register a function as the rule of the named operators.
 
     `reads` names every argument that it uses, with spaces between, so that an operator which loses

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tosagen.generated.ops import ArgumentName
 from tosagen.tosa.graph import Shape, Tensor
 from tosagen.tosa.operators.rules.base import OperatorUse, rule
 from tosagen.tosa.operators.rules.convolution import convolve
@@ -32,13 +33,13 @@ def _check_scales(call: OperatorUse, name: str, values: Tensor, scales: Tensor) 
         )
 
 
-def _pair(call: OperatorUse, prefix: str) -> Shape:
-    values: Tensor = call.arguments[f"{prefix}_data"]
-    _check_scales(call, f"{prefix}_data", values, call.arguments[f"{prefix}_scale"])
+def _pair(call: OperatorUse, name: ArgumentName, scales: ArgumentName) -> Shape:
+    values: Tensor = call.arguments[name]
+    _check_scales(call, name, values, call.arguments[scales])
     return values.shape
 
 
-def _listed(call: OperatorUse, name: str) -> Shape:
+def _listed(call: OperatorUse, name: ArgumentName) -> Shape:
     """Check a list that holds values and perhaps their scales, and give the values' shape."""
     tensors: Sequence[Tensor] = call.arguments[name]
     if len(tensors) not in (1, 2):
@@ -60,7 +61,7 @@ def _listed_output(call: OperatorUse, shape: Shape | None) -> list[Shape] | None
 
 @rule("CAST_FROM_BLOCK_SCALED", reads="input_data input_scale block_size")
 def cast_from(call: OperatorUse) -> list[Shape]:
-    return [_pair(call, "input")]
+    return [_pair(call, "input_data", "input_scale")]
 
 
 @rule("CAST_TO_BLOCK_SCALED", reads="input_data block_size")
@@ -74,13 +75,15 @@ def cast_to(call: OperatorUse) -> list[Shape]:
     reads="input_data input_scale weight_data weight_scale bias pad stride dilation block_size",
 )
 def convolution(call: OperatorUse) -> list[Shape] | None:
-    shape, weight = _pair(call, "input"), _pair(call, "weight")
+    shape, weight = _pair(call, "input_data", "input_scale"), _pair(
+        call, "weight_data", "weight_scale"
+    )
     return convolve(call, shape, weight[1:3], weight[0])
 
 
 @rule("MATMUL_T_BLOCK_SCALED", reads="A_data A_scale B_data B_scale block_size")
 def matmul(call: OperatorUse) -> None:
-    check_batches(call, _pair(call, "A")[0], _pair(call, "B")[0])
+    check_batches(call, _pair(call, "A_data", "A_scale")[0], _pair(call, "B_data", "B_scale")[0])
 
 
 @rule("RESHAPE_BLOCK_SCALED", reads="input new_value_shape block_size")

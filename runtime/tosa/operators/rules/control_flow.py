@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from tosagen.generated.ops import ArgumentName
 from tosagen.tosa.graph import Shape, Tensor
 from tosagen.tosa.operators.rules.base import OperatorUse, rule
 
@@ -18,7 +19,9 @@ def _check_match(
         raise call.error(f"{name} {_describe(tensors)} must match {other} {_describe(expected)}")
 
 
-def _check_subgraph(call: OperatorUse, name: str, outputs: Sequence[Tensor] | None) -> None:
+def _check_subgraph(
+    call: OperatorUse, name: ArgumentName, outputs: Sequence[Tensor] | None
+) -> None:
     graph, inputs = call.arguments[name], call.arguments["input_list"]
     _check_match(call, f"the inputs of {name}", graph.inputs, "input_list", inputs)
     if outputs is not None:

@@ -1,10 +1,12 @@
 """Operators that change a tensor's type."""
 
+from tosagen.generated.ops import ArgumentName
 from tosagen.tosa.graph import Shape, Tensor
 from tosagen.tosa.operators.rules.base import OperatorUse, rule
 from tosagen.tosa.operators.rules.operands import block_length, check_blocks, integers, shape_of
 
 _UNSIGNED_MIDPOINT = 32768
+_SIGNS: tuple[ArgumentName, ...] = ("input_unsigned", "output_unsigned")
 
 
 @rule("CAST", reads="input input_unsigned")
@@ -25,8 +27,8 @@ def rescale(call: OperatorUse) -> list[Shape]:
     shape = call.arguments["input"].shape
     source, result = call.arguments["input"].dtype, call.output_type
     _check_signs(call, source, result)
-    _check_zero_point(call, "input", source)
-    _check_zero_point(call, "output", result)
+    _check_zero_point(call, "input_zp", "input_unsigned", source)
+    _check_zero_point(call, "output_zp", "output_unsigned", result)
     if not call.arguments["scale32"]:
         if call.arguments.get("rounding_mode") == "DOUBLE_ROUND":
             raise call.error("DOUBLE_ROUND needs scale32")
@@ -42,7 +44,7 @@ def rescale(call: OperatorUse) -> list[Shape]:
 
 
 def _check_signs(call: OperatorUse, source: str, result: str) -> None:
-    unsigned = [name for name in ("input_unsigned", "output_unsigned") if call.arguments.get(name)]
+    unsigned = [name for name in _SIGNS if call.arguments.get(name)]
     if call.is_before(1, 0):
         sixteen = {("INT16", "INT32"): "input_unsigned", ("INT32", "INT16"): "output_unsigned"}
         if (flag := sixteen.get((source, result))) in unsigned:
@@ -54,15 +56,17 @@ def _check_signs(call: OperatorUse, source: str, result: str) -> None:
         raise call.error(f"{unsigned[0]} is for 8 and 16 bits, not for {source} to {result}")
 
 
-def _check_zero_point(call: OperatorUse, side: str, dtype: str) -> None:
-    values = integers(call, f"{side}_zp", 1)
+def _check_zero_point(
+    call: OperatorUse, name: ArgumentName, unsigned: ArgumentName, dtype: str
+) -> None:
+    values = integers(call, name, 1)
     if values is None or values[0] == 0 or dtype.endswith("INT8"):
         return
-    if not (dtype.endswith("INT16") and call.arguments.get(f"{side}_unsigned")):
-        raise call.error(f"{side}_zp is {values[0]}, and must be 0 for signed {dtype} values")
+    if not (dtype.endswith("INT16") and call.arguments.get(unsigned)):
+        raise call.error(f"{name} is {values[0]}, and must be 0 for signed {dtype} values")
     if abs(values[0]) != _UNSIGNED_MIDPOINT:  # In a signed tensor its bits read as negative.
         raise call.error(
-            f"{side}_zp is {values[0]}, and must be 0 or {_UNSIGNED_MIDPOINT} for unsigned "
+            f"{name} is {values[0]}, and must be 0 or {_UNSIGNED_MIDPOINT} for unsigned "
             "16-bit values"
         )
 
@@ -74,7 +78,8 @@ def _check_scales(call: OperatorUse, channels: int) -> None:
         raise call.error(
             f"multiplier is {multiplier.dtype}, and must be INT{bits} when scale32 is {scale32}"
         )
-    for name, low, high in (("multiplier", 0, 2 ** (bits - 1) - 1), ("shift", 2, 62)):
+    limits: dict[ArgumentName, Shape] = {"multiplier": (0, 2 ** (bits - 1) - 1), "shift": (2, 62)}
+    for name, (low, high) in limits.items():
         if values := integers(call, name, channels):
             for extreme in (min(values), max(values)):
                 if not low <= extreme <= high:

@@ -146,7 +146,7 @@ def negate(call: OperatorUse) -> list[Shape]:
 
 @rule("CLAMP", reads="input min_val max_val")
 def clamp(call: OperatorUse) -> list[Shape]:
-    bounds = [numbers(call.arguments[name]) for name in ("min_val", "max_val")]
+    bounds = numbers(call.arguments["min_val"]), numbers(call.arguments["max_val"])
     if any(bound is None or len(bound) != 1 for bound in bounds):
         raise call.error("min_val and max_val must each be one number")
     low, high = (bound[0] for bound in bounds if bound)

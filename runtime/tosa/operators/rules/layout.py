@@ -3,6 +3,7 @@
 from math import prod
 from operator import mul
 
+from tosagen.generated.ops import ArgumentName
 from tosagen.tosa.graph import Shape
 from tosagen.tosa.operators.rules.base import OperatorUse, rule
 from tosagen.tosa.operators.rules.operands import (
@@ -16,7 +17,7 @@ from tosagen.tosa.operators.rules.operands import (
 )
 
 
-def reshaped(call: OperatorUse, shape: Shape, name: str) -> Shape | None:
+def reshaped(call: OperatorUse, shape: Shape, name: ArgumentName) -> Shape | None:
     """Read the new shape, which must hold as many values as `shape`."""
     result = at_least(call, name, None, 1)
     if result is None:

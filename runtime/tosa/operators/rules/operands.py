@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tosagen.generated.enums import DType
+from tosagen.generated.ops import ArgumentName
 from tosagen.tosa.dtypes import BLOCK_SCALED
 from tosagen.tosa.graph import Shape, Tensor
 from tosagen.tosa.operators.rules.base import OperatorUse
@@ -27,7 +28,7 @@ def numbers(value: Any) -> Sequence[Any] | None:
     return flat
 
 
-def integers(call: OperatorUse, name: str, length: int | None = None) -> Shape | None:
+def integers(call: OperatorUse, name: ArgumentName, length: int | None = None) -> Shape | None:
     """Read a list of whole numbers. Gives None for one that is known only at run time."""
     value = call.arguments[name]
     values = value if type(value) is tuple else numbers(value)
@@ -42,7 +43,9 @@ def integers(call: OperatorUse, name: str, length: int | None = None) -> Shape |
         raise call.error(f"{name} must hold only whole numbers, not {list(values)}") from None
 
 
-def at_least(call: OperatorUse, name: str, length: int | None, lowest: int) -> Shape | None:
+def at_least(
+    call: OperatorUse, name: ArgumentName, length: int | None, lowest: int
+) -> Shape | None:
     """Read a list of whole numbers, of which none is below `lowest`."""
     values = integers(call, name, length)
     if values and min(values) < lowest:
@@ -57,7 +60,7 @@ def axis_of(call: OperatorUse, shape: Shape) -> int:
     return axis
 
 
-def check_zero_point(call: OperatorUse, name: str, dtype: str) -> None:
+def check_zero_point(call: OperatorUse, name: ArgumentName, dtype: str) -> None:
     """Only 8-bit integers may have a zero point."""
     if dtype != "INT8":
         values = numbers(call.arguments.get(name, 0))
@@ -65,7 +68,7 @@ def check_zero_point(call: OperatorUse, name: str, dtype: str) -> None:
             raise call.error(f"{name} is {values[0]}, and must be 0 for {dtype} values")
 
 
-def check_range(call: OperatorUse, name: str, low: int, high: int) -> None:
+def check_range(call: OperatorUse, name: ArgumentName, low: int, high: int) -> None:
     """Check a tensor operand's values, if it is a constant."""
     data = call.arguments[name].data
     if data is not None and data.size:
@@ -88,7 +91,7 @@ def check_blocks(call: OperatorUse, name: str, shape: Shape, block: int) -> None
         )
 
 
-def shape_of(call: OperatorUse, name: str) -> Shape:
+def shape_of(call: OperatorUse, name: ArgumentName) -> Shape:
     """Give the shape of a tensor operand that may be of a block-scaled type."""
     tensor: Tensor = call.arguments[name]
     if tensor.dtype in BLOCK_SCALED:

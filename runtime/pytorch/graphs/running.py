@@ -21,6 +21,7 @@ Sample = Sequence[object]
 Watcher = Callable[[torch.Tensor], object]
 Watchers = Mapping[Node, Sequence[Watcher]]
 _Values = dict[Node, Any]
+_Function = Callable[..., object]
 
 
 class Runner:
@@ -35,8 +36,10 @@ class Runner:
         self._results = tuple(results_of(graph))
         self._writes = {write: state for state, write in final_writes(graph).items()}
         self._state = list(self._writes.values())
-        self._steps = [n for n in graph.nodes if n.op == "call_function" and n in varying]
-        self._constants = _evaluated(n for n in graph.nodes if n not in varying or is_state(n))
+        calls = (node for node in graph.nodes if node.op == "call_function" and node in varying)
+        self._steps = {node: self._function(node) for node in calls}
+        fixed = (node for node in graph.nodes if node not in varying or is_state(node))
+        self._constants = _evaluated(fixed, self._function)
         last_reader = {source: node for node in self._steps for source in node.all_input_nodes}
         kept = {*graph.output_node().all_input_nodes, *self._writes}
         self._freed: dict[Node, list[Node]] = {}
@@ -48,16 +51,16 @@ class Runner:
         self, samples: Iterable[Sample], watchers: Watchers | None = None
     ) -> Iterator[Sequence[object]]:
         """Give each sample's results, and show each node's tensor to its watchers."""
-        constants = dict(self._constants)
+        constants, watchers = dict(self._constants), watchers or {}
         for node in constants.keys() - self._state:
             _show(node, constants, watchers)
         for index, sample in enumerate(samples):
             values: _Values = constants | dict(zip(self._inputs, sample, strict=True))
             for node in (*self._inputs, *self._state):
                 _show(node, values, watchers)
-            for node in self._steps:
+            for node, function in self._steps.items():
                 try:
-                    values[node] = self._step(node, values)
+                    values[node] = _call(function, node, values)
                 except (AssertionError, IndexError, RuntimeError) as error:
                     raise TosagenError(
                         f"sample {index} does not fit the exported program: {error}"
@@ -68,11 +71,8 @@ class Runner:
             constants |= {state: values[write].detach() for write, state in self._writes.items()}
             yield map_arg(self._results, values.__getitem__)
 
-    def _step(self, node: Node, values: _Values) -> object:
-        if node not in self._writes:
-            return _call(node, values)
-        state, source = map_arg(node.args[:2], values.__getitem__)
-        return torch.ops.aten.copy.default(state, source)
+    def _function(self, node: Node) -> _Function:
+        return torch.ops.aten.copy.default if node in self._writes else _function(node)
 
 
 @torch.no_grad()
@@ -119,23 +119,29 @@ def constant_value(node: Node) -> torch.Tensor | None:
     return result
 
 
-def _evaluated(nodes: Iterable[Node]) -> _Values:
-    values: _Values = {}
-    for node in nodes:
-        if node.op != "output":
-            values[node] = value(node) if node.op == "get_attr" else _call(node, values)
-    return values
-
-
-def _call(node: Node, values: _Values) -> object:
+def _function(node: Node) -> _Function:
     # Removing a write can change strides, on which only `view` insists.
     aten = torch.ops.aten
     target = aten.reshape.default if node.target is aten.view.default else node.target
     assert callable(target)
+    return target
+
+
+def _evaluated(nodes: Iterable[Node], function: Callable[[Node], _Function] = _function) -> _Values:
+    values: _Values = {}
+    for node in nodes:
+        if node.op == "get_attr":
+            values[node] = value(node)
+        elif node.op != "output":
+            values[node] = _call(function(node), node, values)
+    return values
+
+
+def _call(function: _Function, node: Node, values: _Values) -> object:
     kwargs = map_arg(node.kwargs, values.__getitem__) if node.kwargs else {}
-    return target(*map_arg(node.args, values.__getitem__), **kwargs)
+    return function(*map_arg(node.args, values.__getitem__), **kwargs)
 
 
-def _show(node: Node, values: _Values, watchers: Watchers | None) -> None:
-    for watcher in watchers.get(node, ()) if watchers else ():
+def _show(node: Node, values: _Values, watchers: Watchers) -> None:
+    for watcher in watchers.get(node, ()):
         watcher(values[node])

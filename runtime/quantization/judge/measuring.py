@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import inf, isqrt
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from torch.utils._pytree import tree_leaves
 from tosagen.pytorch.accuracy import Accuracy, AccuracyMeter
 from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import is_float, name, value, varying_nodes
+from tosagen.pytorch.graphs.fast_running import FastRunner
 from tosagen.pytorch.graphs.lifting import copy_of
-from tosagen.pytorch.graphs.running import Runner, Sample
+from tosagen.pytorch.graphs.running import Sample
 from tosagen.pytorch.qdq.masks import hidden
 from tosagen.pytorch.streams import closed_loop, judged_outputs, stepwise
 from tosagen.quantization.observe.hints import Masks
@@ -128,8 +129,12 @@ class _Run:
     """Runs a module in closed loop, and gives the tensors that are measured."""
 
     def __init__(self, model: GraphModule, places: list[int], feedback: Mapping[int, int]) -> None:
-        self._runner, self._feedback = Runner(model), feedback
+        self._model, self._feedback = model, feedback
         self._nodes = [node for _, node in _measured(model, places)]
+
+    @cached_property
+    def _runner(self) -> FastRunner:
+        return FastRunner(self._model)
 
     def over(self, samples: Iterator[Sample]) -> Iterator[list[torch.Tensor]]:
         seen: dict[Node, torch.Tensor] = {}

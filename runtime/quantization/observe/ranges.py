@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from math import ceil, inf, log2
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -45,7 +47,8 @@ class Range:
         """The one nonzero value seen, while the tensor may be a mask of two values. Else None."""
         self._small: list[torch.Tensor] = []
         self._small_size = 0
-        self._pending: list[NDArray[np.float32]] = []
+        self._pending: list[tuple[NDArray[np.float32], NDArray[np.float32], int]] = []
+        """For each tensor that is not yet counted: its tails, some of its values, and its size."""
         self._waiting = 0
         self._centres, self._counts = np.zeros(0), np.zeros(0)
 
@@ -74,26 +77,22 @@ class Range:
         self._small, self._small_size = [], 0
 
     def _take(self, x: torch.Tensor) -> None:
-        hint, tails = self._hint, _tails(x)
-        if not np.abs(tails).max(initial=0) < _PLAINLY_FINITE:
+        hint, (tails, low, high) = self._hint, _tails(x)
+        if not (low > -_PLAINLY_FINITE and high < _PLAINLY_FINITE):
             x = hint.sample(x)
-            tails = _tails(x)
+            tails, low, high = _tails(x)
         if not len(tails):
             return
-        low, high = float(tails.min()), float(tails.max())
         self._unclipped = min(self._unclipped[0], low), max(self._unclipped[1], high)
         if low < hint.low or high > hint.high:
-            tails = tails.clip(hint.low, hint.high)
-            low, high = float(tails.min()), float(tails.max())
+            low, high = (
+                float(np.float32(min(max(end, hint.low), hint.high))) for end in (low, high)
+            )
         self.low, self.high = min(self.low, low), max(self.high, high)
         self._whole = self._whole and low.is_integer() and high.is_integer() and not x.frac().any()
         if self._clips:
-            some = x.numpy()[:: len(x) // _ROW | 1]
-            exponents = some.clip(low, high).view(np.int32) >> 23 & 255
-            self._sizes += np.bincount(exponents, minlength=len(_SQUARES)) * (len(x) / len(some))
-            some = some.astype(float)
-            self._moments += np.count_nonzero(some), some.sum(), some @ some
-            self._pending.append(tails)
+            values = x.numpy()
+            self._pending.append((tails, values[:: len(values) // _ROW | 1].copy(), len(values)))
             self._waiting += len(tails)
             if self._waiting > _MAX_PENDING:
                 self._count_pending()
@@ -137,9 +136,15 @@ class Range:
         width = (self.high - self.low) / _BINS or 1.0
         places = ((self._centres - self.low) / width).astype(int).clip(0, _BINS - 1)
         self._counts = np.bincount(places, self._counts, _BINS).astype(float)
-        if self._pending:
-            pending = torch.from_numpy(np.concatenate(self._pending)).double()
-            self._counts += pending.histc(_BINS, self.low, self.low + width * _BINS).numpy()
+        for size, alike in groupby(self._pending, itemgetter(2)):
+            all_tails, parts, _ = zip(*alike, strict=True)
+            tails, some = np.concatenate(all_tails), np.concatenate(parts)
+            bins = ((tails - self.low) / (self.high - self.low or 1.0) * _BINS).clip(0, _BINS - 1)
+            self._counts += np.bincount(bins.astype(int), minlength=_BINS)
+            exponents = some.clip(self.low, self.high).view(np.int32) >> 23 & 255
+            self._sizes += np.bincount(exponents, minlength=len(_SQUARES)) * (size / len(parts[0]))
+            some = some.astype(float)
+            self._moments += (some != 0).sum(), some.sum(), some @ some
         self._centres = self.low + (np.arange(_BINS) + 0.5) * width
         self._pending, self._waiting = [], 0
 
@@ -183,13 +188,13 @@ def _exact_qparams(dtype: torch.dtype, low: float, high: float) -> QParams | Non
     return QParams.of(dtype, scale, zero_point) if scale <= 1 else None
 
 
-def _tails(flat: torch.Tensor) -> NDArray[np.float32]:
-    """A small subset that holds nearly every value which a range might clip."""
-    if len(flat) < 3 * _ROW:
-        return flat.numpy()
-    whole = len(flat) // _ROW * _ROW
-    block = flat[:whole].view(-1, _ROW)
-    return torch.cat([block.amin(0), block.amax(0), flat[whole:]]).numpy()
+def _tails(flat: torch.Tensor) -> tuple[NDArray[np.float32], float, float]:
+    """A small subset that holds nearly every value which a range might clip, and its extremes."""
+    tails = flat.numpy()
+    if (rows := len(tails) // _ROW) >= 3:
+        block = tails[: rows * _ROW].reshape(rows, _ROW)
+        tails = np.concatenate([block.min(0), block.max(0), tails[rows * _ROW :]])
+    return tails, float(tails.min(initial=inf)), float(tails.max(initial=-inf))
 
 
 def _flat(x: torch.Tensor) -> torch.Tensor:
@@ -201,9 +206,9 @@ def _flat(x: torch.Tensor) -> torch.Tensor:
 
 def _excess(centres: _Doubles, counts: _Doubles, limits: _Doubles) -> _Doubles:
     """For each limit, the sum of the squares by which the ascending centres exceed it."""
-    moments = np.stack([counts, counts * centres, counts * centres**2])
-    beyond = np.pad(moments[:, ::-1].cumsum(1)[:, ::-1], ((0, 0), (0, 1)))
-    count, total, squares = beyond[:, np.searchsorted(centres, limits)]
+    moments, beyond = (counts, counts * centres, counts * centres**2), np.zeros((3, _BINS + 1))
+    np.cumsum(np.fliplr(moments), 1, out=beyond[:, 1:])
+    count, total, squares = beyond[:, _BINS - np.searchsorted(centres, limits)]
     excess: _Doubles = squares - 2 * limits * total + limits**2 * count
     return excess
 

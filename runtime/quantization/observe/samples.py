@@ -12,7 +12,8 @@ from torch.fx import GraphModule, Node
 from tqdm.auto import tqdm
 
 from tosagen.errors import TosagenError
-from tosagen.pytorch.graphs.running import Runner, Sample, Watchers
+from tosagen.pytorch.graphs.fast_running import FastRunner
+from tosagen.pytorch.graphs.running import Sample, Watchers
 from tosagen.quantization.transform.channels import example_shape
 
 _Item = TypeVar("_Item")
@@ -48,7 +49,7 @@ class Ordered:
         self, model: GraphModule, watchers: Watchers, task: str, count: int | None = None
     ) -> Iterator[tuple[int, Sequence[object]]]:
         """The index and the results of the first `count` samples, or of all."""
-        some, runner = self.order[:count], Runner(model)
+        some, runner = self.order[:count], FastRunner(model)
         try:
             results = runner.run(map(self.samples.__getitem__, progress(some, task)), watchers)
             yield from zip(some, results, strict=True)

@@ -1,0 +1,66 @@
+"""Running many samples through a module in less time than its own operators take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tosagen.pytorch.graphs.editing import name
+from tosagen.pytorch.graphs.running import Runner
+
+_KEPT_BYTES = 31 * 2**20
+
+
+class FastRunner(Runner):
+    """Gives a `Runner`'s results, if any Q and DQ nodes are `quantize`'s and none is watched."""
+
+    def __init__(self, model: GraphModule) -> None:
+        # glibc keeps twice the largest block that was freed, if that is below 32 MiB. It would
+        # otherwise return each sample's memory to the system, and fault it in again for the next.
+        torch.empty(_KEPT_BYTES, dtype=torch.uint8)
+        super().__init__(model)
+
+    def _function(self, node: Node) -> Callable[..., object]:
+        if name(node) == "dequantize_per_channel":
+            return _weights
+        if name(node) == "max_pool2d":
+            return _max_pool
+        if _is_paired(node):
+            return _rounded
+        if name(node) == "dequantize_per_tensor" and _is_paired(node.all_input_nodes[0]):
+            return lambda reals, *_: reals
+        return super()._function(node)
+
+
+def _is_paired(node: Node) -> bool:
+    """Whether this is a Q node whose codes are only turned back into reals."""
+    return name(node) == "quantize_per_tensor" and all(
+        name(user) == "dequantize_per_tensor" and user.args[1:] == node.args[1:]
+        for user in node.users
+    )
+
+
+def _rounded(
+    x: torch.Tensor, scale: float, zero_point: int, low: int, high: int, _: torch.dtype
+) -> torch.Tensor:
+    """A Q node and a DQ node, in one new tensor where they take seven. NaN has the code 0."""
+    steps = (x * (1 / scale)).round_().clamp_(low - zero_point, high - zero_point)
+    return steps.nan_to_num_(-zero_point).mul_(scale)
+
+
+def _weights(
+    codes: torch.Tensor, scales: torch.Tensor, _: torch.Tensor, axis: int, *__: Any
+) -> torch.Tensor:
+    """Weights have no zero point, which PyTorch would subtract in 64 bits."""
+    return codes.float().mul_(scales.view(-1, *[1] * (codes.ndim - 1 - axis)))
+
+
+def _max_pool(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """PyTorch has vectorised it only for channels last, where it is twenty times as fast."""
+    if x.ndim != 4 or not x.is_contiguous():
+        return torch.max_pool2d(x, *args, **kwargs)
+    moved = x.contiguous(memory_format=torch.channels_last)
+    return torch.max_pool2d(moved, *args, **kwargs).contiguous()

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 import torch
 from torch.fx import GraphModule, Node
 
+from tosagen.generated.enums import DType
 from tosagen.pytorch.graphs.lifting import copy_of
 from tosagen.pytorch.graphs.running import Runner, Sample, merged
 from tosagen.pytorch.qdq.attention import note_small_weights
@@ -19,6 +20,7 @@ from tosagen.pytorch.qdq.port_settings import PortGroup
 from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.allocate.port_sites import separate_outputs
 from tosagen.quantization.allocate.tensors import WideTensors
+from tosagen.quantization.allocate.widening import multiplying_modules
 from tosagen.quantization.noise import Costs
 from tosagen.quantization.observe.attention import AttentionLoss
 from tosagen.quantization.observe.calibration import Calibration
@@ -30,7 +32,7 @@ from tosagen.quantization.plan import Plan, Techniques
 from tosagen.quantization.prepare.stage import prepare
 from tosagen.quantization.rounding.bias_correction import BiasCorrection
 from tosagen.quantization.rounding.stage import Rounding
-from tosagen.quantization.settings import Settings
+from tosagen.quantization.settings import Settings, Widening, module_of
 from tosagen.quantization.subgraphs import Subgraphs
 from tosagen.quantization.transform.projections import separate_projections
 from tosagen.quantization.transform.stage import Transform
@@ -103,11 +105,22 @@ class Pipeline:
         return Subgraphs(self.model, self.samples.samples, self.spec)
 
     def _quantize_subgraph(
-        self, settings: Settings, model: GraphModule, samples: list[Sample], ports: list[PortGroup]
+        self,
+        settings: Settings,
+        model: GraphModule,
+        samples: list[Sample],
+        ports: list[PortGroup],
+        is_wide: bool,
     ) -> GraphModule:
-        pins, ordered = prepare(model, samples, settings, self.spec), Ordered(samples, False)
-        separate_outputs(model.graph, ports)
-        inner = Pipeline(model, pins, ordered, settings, self.spec, ports, self._techniques)
+        spec, graph = self.spec, model.graph
+        pins, ordered = prepare(model, samples, settings, spec), Ordered(samples, False)
+        separate_outputs(graph, ports)
+        if is_wide:
+            free = {module_of(node) for node in graph.nodes if not settings.is_chosen(node)}
+            if not spec.supports("CONV2D", input=DType.INT16):
+                free -= multiplying_modules(graph)
+            settings = settings.overridden(settings.widened(graph, Widening(frozenset(free))))
+        inner = Pipeline(model, pins, ordered, settings, spec, ports, self._techniques, (), is_wide)
         return inner.finish(inner.allocate(settings))
 
     @cached_property

@@ -24,7 +24,7 @@ from tosagen.quantization.allocate.port_sites import separate_outputs
 from tosagen.quantization.allocate.search import Search, Trial
 from tosagen.quantization.allocate.widening import multiplying_modules, with_neighbours
 from tosagen.quantization.dynamic import limits_in_words, shapes_of, with_final_sizes, working_copy
-from tosagen.quantization.judge.data import checked_outliers, refuse_constants
+from tosagen.quantization.judge.data import checked_outliers, constant_data
 from tosagen.quantization.judge.explaining import Shortfall, what_was_widened
 from tosagen.quantization.judge.measuring import Case, Judge
 from tosagen.quantization.judge.ports import checked_ports
@@ -89,12 +89,18 @@ class PostTraining:
 
     def quantize(self, goal: float | None) -> ExportedProgram:
         pipeline, samples = self._pipeline, self._pipeline.samples
+        if fault := constant_data(self._model.graph, self._samples, self._feedback):
+            if goal is not None:
+                raise TosagenError(
+                    f"{fault}; calibrate with real inputs. To see only what the model costs, pass"
+                    " min_sqnr_db=None (--min-sqnr off)."
+                )
+            _LOG.warning("%s. Other inputs will give wrong values.", fault)
         least_db = DEFAULT_GOAL_DB if goal is None else min(goal, DEFAULT_GOAL_DB)
         fixed_scales = checked_ports(self._model, samples.samples, pipeline.ports, least_db)
         if goal is None:
             program = self._program(pipeline.finish(pipeline.allocate(self._settings)))
         else:
-            refuse_constants(self._model.graph, self._samples)
             known = pipeline.float_results
             judge = Judge(self._model, self._cases, self._feedback, goal, samples, known)
             program = self._reach(judge, fixed_scales)

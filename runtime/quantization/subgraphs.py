@@ -2,6 +2,9 @@
 
 Each is calibrated on the operands that it is called with. Its ports have the quantisations of the
 tensors outside, and what a loop carries has 16 bits, since it is rounded again at every turn.
+
+Where floats decide when a loop ends, clipping would change the number of turns. Such a loop
+computes in 16 bits with headroom, and fails rather than go on from a value that does not fit.
 """
 
 from __future__ import annotations
@@ -15,24 +18,26 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
+from tosagen.backend.reference.model import LOOP_FAILURE
 from tosagen.errors import TosagenError
 from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import Rewriter, is_float, is_state, name, value
 from tosagen.pytorch.graphs.lifting import copy_of
 from tosagen.pytorch.graphs.running import Runner, Sample
 from tosagen.pytorch.graphs.writes import remove_writes
-from tosagen.pytorch.qdq.lookahead import readers, storage_qparams
+from tosagen.pytorch.qdq.lookahead import storage_qparams
 from tosagen.pytorch.qdq.port_settings import PortGroup, PortSetting
 from tosagen.pytorch.qdq.qparams import QParams, qparams_of
+from tosagen.quantization.observe.calibration import HEADROOM
 from tosagen.tosa.targets.specification import TosaSpecification
 
-Quantize = Callable[[GraphModule, list[Sample], list[PortGroup]], GraphModule]
-"""Quantises a float module, given its samples and its ports' settings."""
+Quantize = Callable[[GraphModule, list[Sample], list[PortGroup], bool], GraphModule]
+"""Quantises a float module, given its samples, its ports, and whether it decides a loop's end."""
 
 aten = torch.ops.aten
 _COND, _LOOP = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
-_SPARE_TURNS = 16
-"""Rounded or saturated values may never end a loop, so it stops at this many times its most."""
+_SPARE_TURNS, _MIN_TURNS = 16, 1000
+"""Rounded values may never end a loop, so it fails after so many times its most turns."""
 
 
 class Subgraphs:
@@ -85,7 +90,7 @@ class Subgraphs:
         for read, own in zip((first, second), calls, strict=True):
             module, samples, groups = _apart(read, operands, settings, own)
             groups += [PortGroup(f"{at}", _setting(q), [], [at]) for at, q in results.items() if q]
-            branches[read] = quantize(module, samples, groups)
+            branches[read] = quantize(module, samples, groups, False)
         _install(node, branches)
 
     def _quantize_loop(self, node: Node, quantize: Quantize) -> None:
@@ -94,24 +99,44 @@ class Subgraphs:
         operands = [*[None] * count, *others]  # What is carried is not stored, however it starts.
         settings = _settings(operands)
         body, samples, groups = _apart(second, operands, settings, passed)
+        by_floats = _ends_by_floats(value(first), value(second))
+        ends = {}
         for at, x in enumerate(_inputs(body)[:count]):
-            groups += [PortGroup(x.name, PortSetting(torch.int16), [x.name], [at])] * is_float(x)
-        body = quantize(body, samples, groups)
+            if is_float(x):
+                seen = torch.stack([torch.as_tensor(state[at]) for state in tested])
+                peak = float(seen.nan_to_num(0, 0, 0).abs().max())
+                ends[at] = QParams.covering(torch.int16, 0, HEADROOM * peak)
+                setting = PortSetting(torch.int16, ends[at] if by_floats else None)
+                groups.append(PortGroup(x.name, setting, [x.name], [at]))
+        body = quantize(body, samples, groups, by_floats)
         settings[:count] = (storage_qparams(x, False) for x in _inputs(body)[:count])
-        condition = quantize(*_apart(first, operands, settings, tested))
-        goes_on, turns = results_of(condition.graph)[0], _SPARE_TURNS * self._turns[node.name]
-        if _ends_by_floats(value(first), value(second)):
+        condition = quantize(*_apart(first, operands, settings, tested), by_floats)
+        if by_floats:
             start = Rewriter(node).constant(torch.zeros((), dtype=torch.int32))
             node.update_arg(2, (*carried, start))
             node.meta["val"] = (*value(node), start.meta["val"])
-            new = Rewriter(body.graph.output_node())
-            counted = new(aten.add.Tensor, _add_input(body, count, start), 1)
-            new.old.args = ((*results_of(body.graph), counted),)
-            new = Rewriter(condition.graph.output_node())
-            has_time = new(aten.lt.Scalar, _add_input(condition, count, start), turns)
-            goes_on = new(aten.logical_and.default, goes_on, has_time)
-        condition.graph.output_node().args = (goes_on,)
+            _add_input(condition, count, start)
+            most = max(_SPARE_TURNS * self._turns[node.name], _MIN_TURNS)
+            _guard(body, _add_input(body, count, start), most, ends)
+        condition.graph.output_node().args = (results_of(condition.graph)[0],)
         _install(node, {first: condition, second: body})
+
+
+def _guard(body: GraphModule, turns: Node, most: int, floats: dict[int, QParams]) -> None:
+    """Count the turns, and fail where the loop could go on for ever or end at the wrong turn.
+
+    TOSA has no assertion, so the count is divided by whether all is well.
+    """
+    new, results = Rewriter(body.graph.output_node()), results_of(body.graph)
+    is_well = new(aten.lt.Scalar, turns, most)
+    for at, qparams in floats.items():
+        peak = new(aten.max.default, new(aten.abs.default, results[at]))
+        fits = new(aten.lt.Scalar, peak, qparams.scale * (qparams.high - 0.5))
+        is_well = new(aten.logical_and.default, is_well, fits)
+    new(aten._assert_async.msg, is_well, LOOP_FAILURE)
+    divisor = new(aten._to_copy.default, is_well, dtype=torch.int32)
+    counted = new(aten.div.Tensor_mode, turns, divisor, rounding_mode="trunc")
+    new.old.args = ((*results, new(aten.add.Tensor, counted, 1)),)
 
 
 def _has_floats(node: Node) -> bool:
@@ -119,11 +144,17 @@ def _has_floats(node: Node) -> bool:
 
 
 def _ends_by_floats(condition: GraphModule, body: GraphModule) -> bool:
-    """Whether a loop's condition reads a carried float, or what the body computes from floats."""
-    floats = filter(is_float, _inputs(body))
-    derived = {last for x in floats for last, _ in readers(x, lambda user: user.op != "output")}
-    pairs = zip(_inputs(condition), results_of(body.graph), strict=False)
-    return any(x.users and (is_float(x) or result in derived) for x, result in pairs)
+    """Whether floats have a part in a loop's condition, by way of any number of turns."""
+    inputs, results = _inputs(body), results_of(body.graph)
+    following = dict(zip(inputs, results, strict=False))
+    reached = [x for x, seen in zip(inputs, _inputs(condition), strict=True) if seen.users]
+    known = set(reached)
+    for node in reached:
+        for source in (*node.all_input_nodes, following.get(node)):
+            if isinstance(source, Node) and source not in known:
+                known.add(source)
+                reached.append(source)
+    return any(is_float(node) and node.users for node in (*reached, *condition.graph.nodes))
 
 
 def _inputs(module: GraphModule) -> list[Node]:
@@ -151,6 +182,9 @@ def _apart(
     module = copy_of(value(read))
     inputs, output = _inputs(module), module.graph.output_node()
     output.args = (tuple(tree_leaves(output.args)),)
+    around = next(iter(read.users)).meta.get("nn_module_stack", {})
+    for node in module.graph.nodes:  # The settings of the modules around it apply inside.
+        node.meta["nn_module_stack"] = {**around, **node.meta.get("nn_module_stack", {})}
     for x, operand in zip(inputs, operands, strict=True):
         if _is_stored(operand):
             if x.users:

@@ -170,6 +170,13 @@ def test_data_that_cannot_serve_is_refused_by_sample(change, words):
         quantized(cnn(), spoilt(change))
 
 
+@pytest.mark.parametrize("number", [0.0, 1.0])
+def test_without_a_goal_a_dummy_input_serves_to_see_the_cost(number, caplog):
+    model, x = cnn(), torch.full((1, 3, 8, 8), number)
+    assert sqnr(lowered(model, [x], min_sqnr_db=None).run(x), model(x)) > 30
+    assert "says nothing of the model's ranges" in caplog.text
+
+
 @pytest.mark.parametrize("size", [10, 200])
 def test_a_real_rare_peak_is_kept_and_so_are_the_other_samples(size):
     model, samples = cnn(), spoilt(lambda x: x[3, 0, 1, 4, 2:5].mul_(-size))

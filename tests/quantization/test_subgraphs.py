@@ -62,19 +62,75 @@ def test_a_loop_with_a_counter_turns_as_often_as_it_is_told():
     assert turns == 50 and sqnr(state, expected[1]) > 25
 
 
-def test_a_loop_that_saturation_keeps_going_still_ends():
-    def model(x):
+def counting(goes_on, step):
+    """A model that gives a loop's turns and its last value."""
+
+    def model(x, *others):
         def body(at, x):
-            return at + 1, x * 2
+            return at + 1, step(x, *others)
 
-        return torch.while_loop(lambda at, x: x.sum() < 100, body, (torch.tensor(0), x))
+        return torch.while_loop(lambda at, x: goes_on(x), body, (torch.tensor(0), x))
 
-    program = lowered(model, [(torch.full((4,), start),) for start in (1.0, 2.0, 4.5)])
-    inputs = torch.tensor([1.0, 2, 1, 1])
+    return model
+
+
+def test_a_loop_fails_where_saturation_or_rounding_would_change_its_count():
+    model = counting(lambda x: x.sum() < 100, lambda x: x * 2)
+    samples = [(torch.full((4,), start),) for start in (1.0, 2.0, 4.5)]
+    quantized = tosagen.quantize(export(model, samples[0]), samples, SPEC)
+    program = lower(quantized, SPEC)
+    inputs = torch.tensor([1.0, 2, 1, 1])  # It reaches 64, and the samples reach 36.
     turns, grown = program.run(inputs)
     assert turns == 5 and sqnr(grown[0], inputs[0] * 32) > 30
-    # One value alone cannot reach the sum, since its range ends at 36.
-    assert program.run(torch.tensor([1.0, 0, 0, 0]))[0] == 16 * 5
+    # The first would have to reach 128, and the second is rounded to zeros, which never grow.
+    for inputs in (torch.tensor([1.0, 0, 0, 0]), torch.full((4,), 1e-4)):
+        with pytest.raises(tosagen.TosagenError, match="while_loop left the range"):
+            program.run(inputs)
+        with pytest.raises(RuntimeError, match="while_loop left the range"):
+            quantized.module()(inputs)
+
+
+def test_a_loop_may_turn_far_more_often_than_in_calibration():
+    model = counting(lambda x: x.sum() < 10, torch.add)
+    samples = [(torch.tensor([x]), torch.tensor([step])) for x, step in [(0.0, 5.1), (1.0, 5.0)]]
+    assert lowered(model, samples).run(torch.tensor([0.05]), torch.tensor([0.1]))[0] == 100
+
+
+def test_a_condition_on_floats_has_sixteen_bits():
+    """In eight, all values below 0.02 would be zero, and the loop would end two turns early."""
+    counted = counting(lambda x: x.abs().max() > 0.007, lambda x: x * 0.5)
+    program = lowered(lambda x: counted(x)[0], [(torch.tensor([x, 1.0]),) for x in (10.0, 5.0)])
+    assert program.run(torch.tensor([5.0, 2.0]))[0] == 10
+
+
+def test_a_counter_that_is_compared_as_a_float_cannot_turn_for_ever():
+    def model(step):
+        return torch.while_loop(lambda at: at * step < 1, lambda at: (at + 1,), (torch.tensor(0),))
+
+    program = lowered(model, [(torch.tensor(step),) for step in (0.3, 0.4)])
+    assert program.run(torch.tensor(0.35))[0] == 3
+    with pytest.raises(tosagen.TosagenError, match="never end it"):
+        program.run(torch.tensor(1e-4))
+
+
+def test_a_loop_inside_a_branch_fails_too():
+    counted = counting(lambda x: x.sum() < 100, lambda x: x * 2)
+
+    def model(x):
+        return torch.cond(x[1] >= 0, lambda x: counted(x)[1], lambda x: x * 30, (x,))
+
+    program = lowered(model, [(torch.full((4,), start),) for start in (1.0, -1.0, 2.0)])
+    with pytest.raises(tosagen.TosagenError, match="while_loop left the range"):
+        program.run(torch.tensor([1.0, 0, 0, 0]))
+
+
+def test_a_branch_may_make_a_constant():
+    def model(x):
+        return torch.cond(x[0] > 0, lambda x: x * torch.tensor([1.0, 2]), lambda x: x + 1, (x,))
+
+    x, samples = torch.ones(2), [(randn(2),) for _ in range(20)]
+    assert lower(export(model, (x,)), "TOSA-1.0+FP+cf").run(x)[0].tolist() == [1, 2]
+    assert sqnr(lowered(model, samples).run(x), torch.tensor([1.0, 2])) > 30
 
 
 def test_a_branch_that_no_sample_takes_is_refused():

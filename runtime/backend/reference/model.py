@@ -13,16 +13,28 @@ from tosagen.backend.reference.versions import runnable
 from tosagen.backend.wire.read import read
 from tosagen.backend.wire.write import encode_for_tools
 from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.generated.enums import DType
 from tosagen.tosa.dtypes import BLOCK_SCALED, NUMPY_TYPES
-from tosagen.tosa.graph import NDArray
+from tosagen.tosa.graph import NDArray, TosaGraph
 
 PACKED_TYPES = {*BLOCK_SCALED, *(each for each in NUMPY_TYPES if each.startswith(("FP4", "FP6")))}
 """The model's files do not hold these as NumPy does."""
+LOOP_FAILURE = (
+    "a quantised while_loop left the range of its calibration, or its rounded values never end it;"
+    " calibrate with such inputs, or use +FP, which keeps loops in float"
+)
 
 
 def _signed(dtype: DTypeLike) -> DTypeLike:
     """From 1.0 on, a port that is read as unsigned is INT8 like any other."""
     return np.int8 if dtype == np.uint8 else dtype
+
+
+def _guards_a_loop(graph: TosaGraph) -> bool:
+    """The quantiser makes a loop fail by dividing its count of turns by a boolean."""
+    operators = (each for block in graph.walk() if block is not graph for each in block.operators)
+    divisors = (each.inputs[1].producer for each in operators if each.op == "INTDIV")
+    return any(x and x.op == "CAST" and x.inputs[0].dtype == DType.BOOL for x in divisors)
 
 
 class ReferenceModel:
@@ -85,7 +97,12 @@ class ReferenceModel:
         # The views matter for 0.80's unsigned ports, whose bits 1.0 carries as signed.
         given = zip(self._graph.inputs, [*inputs, *self.variables.values()], strict=True)
         arrays = [(t, array.view(NUMPY_TYPES[t.dtype]).reshape(t.shape)) for t, array in given]
-        results = execute(self._flatbuffer, arrays, self._graph.outputs)
+        try:
+            results = execute(self._flatbuffer, arrays, self._graph.outputs)
+        except TosagenError as error:
+            if "divisor must be non-zero" in str(error) and _guards_a_loop(self._graph):
+                raise TosagenError(f"the program divided by zero, as when {LOOP_FAILURE}") from None
+            raise
         latest = zip(self._declared.items(), results[len(self._outputs) :], strict=True)
         self.variables = {name: array.reshape(v.shape) for (name, v), array in latest}
         pairs = zip(self._outputs, results, strict=False)

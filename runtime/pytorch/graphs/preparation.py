@@ -114,9 +114,10 @@ def _flat_copy(source: GraphModule, names: Mapping[Node, str]) -> GraphModule:
         held, made = value(node), graph.create_node("get_attr", node.name)
         if isinstance(held, GraphModule):
             held = _flat_copy(held, {})
+            own = len(list(held.buffers()))
             remove_writes(held)
-            if final_writes(held.graph) or any(True for _ in held.buffers()):
-                raise CannotFollow(node.name)  # A branch or a loop can hold no tensors.
+            if final_writes(held.graph) or len(list(held.buffers())) > own:
+                raise CannotFollow(node.name)  # A branch that holds tensors cannot be saved.
         made.target, made.meta = made.name, dict(node.meta)
         setattr(root, made.name, held)
         return made

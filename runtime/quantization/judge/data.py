@@ -32,51 +32,46 @@ def checked_outliers(graph: Graph, samples: Samples, state: Collection[int]) -> 
     `state` holds the indices of the inputs that are fed back. Those and masks are not data.
     """
     nodes, masks = graph.find_nodes(op="placeholder"), MaskAnalysis(graph)
-    inputs = {
-        at: node.name
-        for at, (node, x) in enumerate(zip(nodes, samples[0], strict=True))
-        if isinstance(x, torch.Tensor) and x.dtype != torch.bool and not x.is_complex()
-        if at not in state
-    }
-    ends = np.array([[_ends(sample[at]) for at in inputs] for sample in samples])
-    _refuse_zeros(dict(zip(inputs.values(), ends.swapaxes(0, 1), strict=True)))
     outliers: set[int] = set()
-    for column, (at, name) in enumerate(inputs.items()):
+    for at, (name, ends) in _data(graph, samples, state).items():
         if _tensor(samples, 0, at).is_floating_point() and not masks.of(nodes[at]):
-            _refuse_sentinels(samples, at, name, ends[:, column])
-            outliers.update(_outliers(samples, at, name, np.abs(ends[:, column]).max(1)))
+            _refuse_sentinels(samples, at, name, ends)
+            outliers.update(_outliers(samples, at, name, np.abs(ends).max(1)))
     return frozenset(outliers)
 
 
-def refuse_constants(graph: Graph, samples: Samples) -> None:
-    """Where every input holds one number throughout, any goal is met, and that means nothing."""
-    pairs = enumerate(zip(graph.find_nodes(op="placeholder"), samples[0], strict=True))
-    inputs = {
-        at: (node.name, x)
-        for at, (node, x) in pairs
-        if isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel()
-    }
+def constant_data(graph: Graph, samples: Samples, state: Collection[int]) -> str | None:
+    """Say so if the inputs hold one number throughout. Any goal is then met, which means nothing.
+
+    Zeros beside real data may be a state or a mask. Ones may be a mask, and are no real data.
+    """
+    data = _data(graph, samples, state)
+    advice = "every calibration sample, which says nothing of the model's ranges"
+    zeros = [name for name, ends in data.values() if not ends.any()]
+    if zeros and all(name in zeros or (ends == 1).all() for name, ends in data.values()):
+        return f"{' and '.join(zeros)} {'are' if zeros[1:] else 'is'} all zeros in {advice}"
     if any(isinstance(x, torch.Tensor) and not x.is_floating_point() for x in samples[0]):
-        return
-    for sample in samples:
-        if any(x.max().ne(torch.as_tensor(sample[at])).any() for at, (_, x) in inputs.items()):
-            return
-    for name, x in inputs.values():
-        if x.numel() >= _MIN_CONSTANT:
-            raise TosagenError(
-                f"{name} is {float(x.max()):g} throughout every calibration sample, which says"
-                " nothing of the model's ranges; calibrate with real inputs"
-            )
+        return None
+    if any(np.ptp(ends) for _, ends in data.values()):
+        return None
+    for at, (name, ends) in data.items():
+        if _tensor(samples, 0, at).numel() >= _MIN_CONSTANT:
+            return f"{name} is {ends.max():g} throughout {advice}"
+    return None
 
 
-def _refuse_zeros(ends: dict[str, NDArray[np.float64]]) -> None:
-    """Zeros beside real data may be a state or a mask. Ones may be a mask, and are no real data."""
-    zeros = [name for name, own in ends.items() if not own.any()]
-    if zeros and all(name in zeros or (own == 1).all() for name, own in ends.items()):
-        raise TosagenError(
-            f"{' and '.join(zeros)} {'are' if zeros[1:] else 'is'} all zeros in every calibration"
-            " sample, which says nothing of the model's ranges; calibrate with real inputs"
+def _data(
+    graph: Graph, samples: Samples, state: Collection[int]
+) -> dict[int, tuple[str, NDArray[np.float64]]]:
+    """By its index, the name of each input that holds numbers, and its ends in each sample."""
+    return {
+        at: (node.name, np.array([_ends(sample[at]) for sample in samples]))
+        for at, (node, x) in enumerate(
+            zip(graph.find_nodes(op="placeholder"), samples[0], strict=True)
         )
+        if isinstance(x, torch.Tensor) and x.dtype != torch.bool and not x.is_complex()
+        if at not in state
+    }
 
 
 def _refuse_sentinels(samples: Samples, at: int, name: str, ends: NDArray[np.float64]) -> None:

@@ -3,16 +3,10 @@
 The long sweep is `python -m tests.deploy.ethos_u.sweep --count 500 --workers 2`.
 """
 
-import argparse
-import logging
-import os
 import textwrap
-import warnings
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 import tosagen
+from tests.lowering.differential.command import run_sweep
 from tests.lowering.differential.generator import generate
 from tests.lowering.differential.judge import MODES, Verdict, judge
 from tests.lowering.differential.shrinking import shrink
@@ -49,9 +43,9 @@ def verdicts(program, npus=tuple(SYSTEMS)):
     return found
 
 
-def examine(seed, npus, shrinks):
+def examine(seed, chosen, shrinks):
     program, results = generate(seed), []
-    for npu, verdict in verdicts(program, npus).items():
+    for npu, verdict in verdicts(program, chosen).items():
         small = ""
         if shrinks and verdict.kind not in ("ok", "refused"):
             small = shrink(program, lambda p, n=npu, v=verdict: verdicts(p, [n])[n].kind == v.kind)
@@ -62,31 +56,8 @@ def examine(seed, npus, shrinks):
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Compile random programs with Vela.")
-    parser.add_argument("seeds", nargs="*", type=int, help="only these seeds")
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=600, help="how many programs")
-    parser.add_argument("--npus", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
-    parser.add_argument("--no-shrink", action="store_true", help="do not cut failures down")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.getLogger("tosagen").setLevel(logging.ERROR)
-    seeds = options.seeds or range(options.first, options.first + options.count)
-    counts = {npu: Counter() for npu in options.npus}
-    task = partial(examine, npus=options.npus, shrinks=not options.no_shrink)
-    with ProcessPoolExecutor(options.workers) as pool:
-        for results in pool.map(task, seeds):
-            for npu, kind, report in results:
-                counts[npu][kind] += 1
-                if kind != "ok":
-                    print(report, flush=True)
-    for npu, kinds in counts.items():
-        print(f"{npu}: " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()))
-    return any(
-        kinds.keys() - {"ok", "refused"} or kinds["refused"] > MAX_REFUSED * len(seeds)
-        for kinds in counts.values()
-    )
+    description = "Compile random programs with Vela."
+    return run_sweep(description, examine, "--npus", SYSTEMS, 600, MAX_REFUSED)
 
 
 if __name__ == "__main__":

@@ -173,9 +173,12 @@ def test_saves_into_one_folder_take_turns(compiled, changed):
     assert len(os.listdir("out")) == len(contents()) + 1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_configuration_from_notepad(changed, encoding):
-    Path("vela.ini").write_text(INI, encoding, newline="\r\n")
+def test_a_configuration_from_notepad(changed):
+    for encoding in ("utf-16", "cp1252"):
+        Path("vela.ini").write_text(f"; 25 °C\n{INI}", encoding)
+        with pytest.raises(TosagenError, match=r"vela\.ini: not UTF-8"):
+            tosagen.compile(changed.program, U55, **BOARD)
+    Path("vela.ini").write_text(INI, "utf-8-sig", newline="\r\n")
     result = tosagen.compile(changed.program, U55, **BOARD)
     assert result.costs.seconds == pytest.approx(result.cycles / 160e6)
 

@@ -5,7 +5,6 @@ A user's is checked here, as Vela ignores a misspelt key, and does not say which
 
 import configparser
 import io
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -70,10 +69,10 @@ class Configuration:
     def __init__(self, path: AnyPath | None) -> None:
         self._parser = _parser()
         if path:
-            data = read_file(path)
-            text = data.decode(json.detect_encoding(data), "replace")
             try:
-                self._parser.read_string(text, "the file")
+                self._parser.read_string(read_file(path).decode("utf-8-sig"), "the file")
+            except UnicodeDecodeError:
+                raise TosagenError(f"{path}: not UTF-8: save it as UTF-8") from None
             except configparser.Error as error:
                 raise TosagenError(f"{path}: {' '.join(str(error).split())}") from None
         own = _parser()

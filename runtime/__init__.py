@@ -11,23 +11,27 @@ from tosagen.garbage_collection import collector_paused
 from tosagen.tosa.visitors import lowerer as _lowerer
 
 if TYPE_CHECKING:
-    from tosagen.deploy.compile import compile
-    from tosagen.errors import TosagenError
-    from tosagen.generated.enums import DType, Op
-    from tosagen.lowering.lower import check, lower
-    from tosagen.lowering.verify.verification import verify
-    from tosagen.lowering.walk.visitors import get_node_visitors
-    from tosagen.pytorch.program.conversion import convert
-    from tosagen.pytorch.program.loading import load
-    from tosagen.pytorch.torch_ops import define_torch_ops
-    from tosagen.quantization.pt2e.quantizer import TosaQuantizer
-    from tosagen.quantization.quantize import chosen_modules, quantize
-    from tosagen.tosa.debug import DebugHook
-    from tosagen.tosa.graph import TosaGraph
-    from tosagen.tosa.targets.specification import TosaSpecification, TosaSpecMapping
-    from tosagen.tosa.visitors.argument import TosaArg
-    from tosagen.tosa.visitors.registry import register_node_visitor
-    from tosagen.tosa.visitors.visitor import NodeVisitor
+    from tosagen.deploy.compile import compile as compile
+    from tosagen.errors import TosagenError as TosagenError
+    from tosagen.generated.enums import DType as DType
+    from tosagen.generated.enums import Op as Op
+    from tosagen.lowering.lower import check as check
+    from tosagen.lowering.lower import lower as lower
+    from tosagen.lowering.verify.verification import verify as verify
+    from tosagen.lowering.walk.visitors import get_node_visitors as get_node_visitors
+    from tosagen.pytorch.program.conversion import convert as convert
+    from tosagen.pytorch.program.loading import load as load
+    from tosagen.pytorch.torch_ops import define_torch_ops as define_torch_ops
+    from tosagen.quantization.pt2e.quantizer import TosaQuantizer as TosaQuantizer
+    from tosagen.quantization.quantize import chosen_modules as chosen_modules
+    from tosagen.quantization.quantize import quantize as quantize
+    from tosagen.tosa.debug import DebugHook as DebugHook
+    from tosagen.tosa.graph import TosaGraph as TosaGraph
+    from tosagen.tosa.targets.specification import TosaSpecification as TosaSpecification
+    from tosagen.tosa.targets.specification import TosaSpecMapping as TosaSpecMapping
+    from tosagen.tosa.visitors.argument import TosaArg as TosaArg
+    from tosagen.tosa.visitors.registry import register_node_visitor as register_node_visitor
+    from tosagen.tosa.visitors.visitor import NodeVisitor as NodeVisitor
 
 _HOMES = {
     "DType": "generated.enums",
@@ -53,29 +57,7 @@ _HOMES = {
     "verify": "lowering.verify.verification",
 }
 
-__all__ = [
-    "DType",
-    "DebugHook",
-    "NodeVisitor",
-    "Op",
-    "TosaArg",
-    "TosaGraph",
-    "TosaQuantizer",
-    "TosaSpecMapping",
-    "TosaSpecification",
-    "TosagenError",
-    "check",
-    "chosen_modules",
-    "compile",
-    "convert",
-    "define_torch_ops",
-    "get_node_visitors",
-    "load",
-    "lower",
-    "quantize",
-    "register_node_visitor",
-    "verify",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

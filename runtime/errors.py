@@ -35,3 +35,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Give the end of a message that names the nearest known name, if one is near."""
     close = get_close_matches(name, sorted(known), n=1)
     return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def by_reason(problems: Iterable[tuple[str, object]]) -> dict[str, list[str]]:
+    """Group places by what is wrong there, so that a message gives each reason once."""
+    places: dict[str, list[str]] = {}
+    for place, reason in problems:
+        places.setdefault(str(reason), []).append(place)
+    return places
+
+
+def listing(heading: str, problems: Iterable[tuple[str, object]]) -> str:
+    """A report with one paragraph for each reason, which lists its places."""
+    reasons = by_reason(problems).items()
+    return "\n\n".join([heading, *("\n    ".join([reason, *places]) for reason, places in reasons)])

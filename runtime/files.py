@@ -163,3 +163,8 @@ def _remove_if_empty(folders: Iterable[Path]) -> None:
     for folder in folders:
         with suppress(OSError):  # It still holds something.
             folder.rmdir()
+
+
+def check_distinct(output: AnyPath, others: Iterable[AnyPath]) -> None:
+    if os.path.realpath(output) in map(os.path.realpath, others):
+        raise TosagenError(f"cannot write {os.fspath(output)}: the command names that file twice")

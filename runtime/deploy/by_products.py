@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +11,7 @@ from pathlib import Path
 from tosagen.backend.reference.executable import folder_contents
 from tosagen.backend.reference.versions import runnable
 from tosagen.backend.wire.read import read
-from tosagen.errors import TosagenError
-from tosagen.files import AnyPath, check_output
+from tosagen.files import AnyPath, check_distinct, check_output
 from tosagen.pytorch.aten.dtypes import to_numpy
 from tosagen.pytorch.graphs.running import Sample
 from tosagen.pytorch.program import Program
@@ -36,8 +34,7 @@ class ByProducts:
         """Refuse a path that cannot be written, that holds something else, or that `others` has."""
         named = [path for path in (*others, self.mlir, self.trace, self.report) if path]
         for index, path in enumerate(named):
-            if os.path.realpath(path) in map(os.path.realpath, named[:index]):
-                raise TosagenError(f"cannot write {path}: the command names that file twice")
+            check_distinct(path, named[:index])
         if self.mlir:
             check_output(self.mlir, "TOSA MLIR", _starts_with(rb"module\b.*\s+func\.func @main"))
         if self.trace:

@@ -1,6 +1,5 @@
 """Running a program on arrays from files, for `tosagen run`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 from tosagen.errors import TosagenError
-from tosagen.files import about, check_output, commit
+from tosagen.files import about, check_distinct, check_output, commit
 from tosagen.pytorch.files.arrays import match_arrays, npz_bytes, read_arrays
 from tosagen.pytorch.program import Port, Program
 from tosagen.pytorch.program.loading import load
@@ -19,8 +18,7 @@ _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 
 def run_file(file: str, input_files: Sequence[str], output: str) -> dict[str, NDArray]:
     """Run the file, at the sizes of the inputs if it leaves any open, and write the outputs."""
-    if os.path.realpath(output) in map(os.path.realpath, (file, *input_files)):
-        raise TosagenError(f"cannot write {output}: the command names that file twice")
+    check_distinct(output, [file, *input_files])
     program = load(file)
     names = [port.name for port in program.outputs]
     check_output(output, "outputs of that name", lambda path: {*read_arrays(str(path))} <= {*names})

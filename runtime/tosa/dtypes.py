@@ -16,7 +16,7 @@ from tosagen.errors import TosagenError, UnsupportedError
 from tosagen.generated.enums import DType
 
 _FEW = 8
-"""So many values are checked faster one by one than NumPy finds their extremes."""
+"""Up to this many values, a Python loop checks their range faster than NumPy."""
 
 
 @cache

@@ -76,6 +76,11 @@ class Operator:
         return operands
 
     @property
+    def subgraphs(self) -> dict[str, TosaGraph]:
+        """The graphs that it runs, by wire field."""
+        return {name: x for name, x in self.attributes.items() if isinstance(x, TosaGraph)}
+
+    @property
     def has_constant_parameters(self) -> bool:
         return all(tensor.data is not None for tensor in self.inputs[len(self.operands) :])
 

@@ -5,18 +5,19 @@ from collections.abc import Iterable
 from tosagen.errors import TosagenError
 
 _GIB = 2**30
-_LEAST_LIMIT = 4 * _GIB
+_MIN_LIMIT = 4 * _GIB
 _GROWTH = 16
-_ALL_OVER_ONE = 256
+_TOTAL_FACTOR = 256
+"""All of a file's tensors together may take this many times the limit for one."""
 
 
 def check_sizes(sizes: Iterable[tuple[str, int]], file_size: int) -> None:
     """Refuse a file for one of the things that it declares, in bytes, or for their sum."""
-    limit, total = max(_LEAST_LIMIT, _GROWTH * file_size), 0
+    limit, total = max(_MIN_LIMIT, _GROWTH * file_size), 0
     for subject, size in sizes:
         _check(subject, size, limit)
         total += size
-    _check("all its tensors", total, _ALL_OVER_ONE * limit)
+    _check("all its tensors", total, _TOTAL_FACTOR * limit)
 
 
 def _check(subject: str, size: int, limit: int) -> None:

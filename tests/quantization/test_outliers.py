@@ -14,8 +14,7 @@ from tosagen.quantization.rounding.weights import round_weights
 
 
 @pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+def without_gradients():
     with torch.no_grad():
         yield
 

@@ -33,10 +33,7 @@ def has_side_effects(operator: Operator) -> bool:
     if isinstance(operator, ops.Custom) or not operator.outputs:
         return True
     return any(
-        has_side_effects(inner)
-        for value in operator.attributes.values()
-        if isinstance(value, TosaGraph)
-        for inner in value.operators
+        has_side_effects(o) for graph in operator.subgraphs.values() for o in graph.operators
     )
 
 

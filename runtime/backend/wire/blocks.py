@@ -66,17 +66,13 @@ def _block(
             # Arm's tools refuse these opcodes. They expect IDENTITY to or from a marked tensor.
             name = operator.attributes["name"]
             variables[declared[name]] = name
-            inputs, outputs = operator.inputs or [declared[name]], operator.outputs or [
-                declared[name]
-            ]
+            marked = [declared[name]]
+            inputs, outputs = operator.inputs or marked, operator.outputs or marked
             operator = replace(operator, inputs=inputs, attributes={}, outputs=outputs)
             opcode = "IDENTITY"
-        elif any(isinstance(value, TosaGraph) for value in operator.attributes.values()):
-            attributes = {
-                field: names[value] if isinstance(value, TosaGraph) else value
-                for field, value in operator.attributes.items()
-            }
-            operator = replace(operator, attributes=attributes)
+        elif subgraphs := operator.subgraphs:
+            named = {field: names[each] for field, each in subgraphs.items()}
+            operator = replace(operator, attributes=operator.attributes | named)
         steps.append(Step(opcode, table, operator))
     tensors = _tensors(graph, steps, variables)
     return Block(names[graph], graph.inputs, graph.outputs, steps, tensors, variables)

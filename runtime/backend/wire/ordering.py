@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
 from tosagen.backend.wire.tables import CorruptFileError
-from tosagen.tosa.graph import Operator, Tensor, TosaGraph
+from tosagen.tosa.graph import Tensor, TosaGraph
 
 
 def sort_operators(graph: TosaGraph) -> None:
@@ -27,15 +27,10 @@ def sort_operators(graph: TosaGraph) -> None:
 
     sources(graph.outputs)
     waiting = [sources(operator.inputs) for operator in graph.operators]
-    stateful = [i for i, operator in enumerate(graph.operators) if _may_use_variables(operator)]
+    stateful = [i for i, o in enumerate(graph.operators) if o.subgraphs or "VARIABLE" in o.op]
     for earlier, later in zip(stateful, stateful[1:] if graph.variables else (), strict=False):
         waiting[later].add(earlier)
     graph.operators = [graph.operators[index] for index in _earliest_first(waiting)]
-
-
-def _may_use_variables(operator: Operator) -> bool:
-    nested = any(isinstance(value, TosaGraph) for value in operator.attributes.values())
-    return nested or operator.op.startswith("VARIABLE")
 
 
 def _earliest_first(waiting: list[set[int]]) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 from tosagen.backend.passes.conversion.graphs import miscompiled, obstacles
 from tosagen.backend.passes.conversion.sizes import read_static
-from tosagen.errors import UnsupportedError
+from tosagen.errors import UnsupportedError, listing
 from tosagen.files import about, read_file
 from tosagen.tosa.input_shapes import Shapes
 from tosagen.tosa.targets.specification import TosaSpecification
@@ -35,10 +35,4 @@ class FileReport:
         if self.ok:
             converted = "" if self._same_version else ", once the file is converted to that version"
             return f"Every operator fits {self._spec}{converted}."
-        places: dict[str, list[str]] = {}
-        for place, error in self._problems:
-            places.setdefault(str(error), []).append(place)
-        lines = [f"The file does not fit {self._spec}."]
-        for reason, found in places.items():
-            lines += ["", reason, *(f"    {place}" for place in found)]
-        return "\n".join(lines)
+        return listing(f"The file does not fit {self._spec}.", self._problems)

@@ -57,7 +57,7 @@ def fit(program: Program, device: Device, measure: Measure = lambda _, npu: npu.
             floors += search.try_strips(program, budget.sram, first)
     if fitting := [each for each in search.tried if not budget.exceeded_by(each.costs.needs)]:
         return min(fitting, key=lambda each: each.costs.cycles)
-    # What is named as the least is tried whatever the budget is, so asking for it succeeds.
+    # The error names a size that is tried under any budget, so asking for that size succeeds.
     if within := search.within_sram():
         least = min(within, key=lambda each: each.costs.memory["flash"])
     else:

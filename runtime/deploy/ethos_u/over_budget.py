@@ -69,4 +69,4 @@ def _remedies(costs: Costs, memory: str, programs: Sequence[Program]) -> Iterato
             yield "int4 weights, with --weights int4 or --module LAYER=int4-weights"
         yield "smaller layers, or pruning, since Vela stores zeros in fewer bits"
     if SELF_TEST in sizes:
-        yield f"a build without the self-test, whose {sizes[SELF_TEST]:,} bytes the budget can gain"
+        yield f"a build without the self-test, which takes {sizes[SELF_TEST]:,} bytes"

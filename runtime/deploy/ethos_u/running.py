@@ -1,6 +1,5 @@
 """Executing Vela's raw output on arrays from files, for `tosagen run`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,15 +7,14 @@ import numpy as np
 
 from tosagen.deploy.ethos_u.stream.archive import Slot, VelaArchive
 from tosagen.errors import TosagenError
-from tosagen.files import about, check_output, commit, read_file
+from tosagen.files import about, check_distinct, check_output, commit, read_file
 from tosagen.pytorch.files.arrays import npz_bytes, read_arrays
 from tosagen.tosa.graph import NDArray
 
 
 def run_archive(file: str, input_files: Sequence[str], output: str) -> dict[str, NDArray]:
     """Vela's ports have no names, so inputs go in order, and the outputs are numbered."""
-    if os.path.realpath(output) in map(os.path.realpath, (file, *input_files)):
-        raise TosagenError(f"cannot write {output}: the command names that file twice")
+    check_distinct(output, [file, *input_files])
     data = read_file(file)
     with about(file):
         archive = VelaArchive(data)

@@ -15,7 +15,7 @@ from tosagen.tosa.graph import NDArray
 
 _ATTENUATIONS = (4, 16, 64)
 _ENOUGH = 1024
-"""So much room shows a fault well enough."""
+"""Outputs that lie this many steps from saturation, in all, would show a fault."""
 
 
 def self_test_call(program: Program) -> Call:

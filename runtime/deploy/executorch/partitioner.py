@@ -7,6 +7,8 @@ and layers such as attention still whole, so a partition gives the file that `to
 from __future__ import annotations
 
 import logging
+from dataclasses import fields
+from typing import Any
 
 import executorch.kernels.quantized  # noqa: F401 (it defines the CPU's Q and DQ kernels)
 from executorch.exir.backend.partitioner import Partitioner, PartitionResult
@@ -24,6 +26,7 @@ from tosagen.deploy.partition.partitions import Partitioning
 from tosagen.deploy.partition.report import PartitionReport
 from tosagen.errors import TosagenError
 from tosagen.files import AnyPath
+from tosagen.json_files import check_names
 from tosagen.tosa.targets.specification import TosaSpecification
 
 _logger = logging.getLogger("tosagen")
@@ -44,26 +47,11 @@ class TosagenPartitioner(Partitioner):  # type: ignore[misc]
         sram: int | str | None = None,
         flash: int | str | None = None,
         verify: bool = True,
-        config: AnyPath | None = None,
-        system_config: str | None = None,
-        memory_mode: str | None = None,
-        optimise: str | None = None,
-        arena_cache_size: int | None = None,
-        separate_io_regions: bool = False,
+        **vela: Any,
     ) -> None:
         super().__init__()
-        self.device = device = Device.of(
-            spec,
-            board,
-            sram,
-            flash,
-            config=config,
-            system_config=system_config,
-            memory_mode=memory_mode,
-            optimise=optimise,
-            arena_cache_size=arena_cache_size,
-            separate_io_regions=separate_io_regions,
-        )
+        check_names(vela, "Vela's options", [each.name for each in fields(VelaOptions)])
+        self.device = device = Device.of(spec, board, sram, flash, **vela)
         if not device.spec.npu and (device.vela, device.budget) != (VelaOptions(), Budget()):
             raise TosagenError(f"Vela's options need the name of an NPU, not {device.spec}")
         self._verify = verify

@@ -19,14 +19,14 @@ from tosagen.errors import TosagenError
 from tosagen.lowering.lower import lower
 from tosagen.lowering.walk.report import LoweringError, Problem
 from tosagen.lowering.walk.wide_types import WideTypes
+from tosagen.pytorch.graphs.editing import mutates
 from tosagen.pytorch.graphs.preparation import functionalized
 from tosagen.pytorch.graphs.stored import stored_tensors
 from tosagen.pytorch.program import Program
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.tosa.debug import Origin
+from tosagen.tosa.operators.views import Movement
 from tosagen.tosa.targets.specification import TosaSpecification
-
-_MOVEMENTS = {"IDENTITY", "RESHAPE", "SLICE", "TRANSPOSE"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Partitioning:
         return [found[node] for node in self.exported.graph.nodes if node in found]
 
     def _lower_stages(self) -> bool:
-        """Lower them in turn, since each learns from the earlier ones how its inputs are coded."""
+        """Lower them in turn, since the earlier ones choose the scales of a stage's inputs."""
         all_qparams: dict[Node, QParams | None] = dict(self.division.all_qparams)
         self.partitions.clear()
         for index, stage in self.division.stages.items():
@@ -90,7 +90,8 @@ class Partitioning:
                 self._refuse(list(_culprits(stage, problem)), problem.reason, problem.remedies)
             return None
         program, used = _without_unused_inputs(program)
-        idle = program.operator_counts.keys() <= _MOVEMENTS
+        classes = self._spec.backend.classes
+        idle = all(issubclass(classes[op], Movement) for op in program.operator_counts)
         if not used:
             self._refuse(list(stage.members), "its result depends on no input")
         elif idle and (self._refused or self.division.reasons):
@@ -108,9 +109,9 @@ class Partitioning:
 
 def _is_functional(exported: ExportedProgram) -> bool:
     """Higher-order operators may hide writes, or be regions that ExecuTorch must inline."""
-    targets = [node.target for node in exported.graph.nodes]
-    writes = (getattr(getattr(t, "_schema", None), "is_mutable", False) for t in targets)
-    return not any(writes) and not any(isinstance(t, HigherOrderOperator) for t in targets)
+    return not any(
+        mutates(n) or isinstance(n.target, HigherOrderOperator) for n in exported.graph.nodes
+    )
 
 
 def _culprits(stage: Stage, problem: Problem) -> Iterator[Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 
 from tosagen.deploy.ethos_u.costs import Costs
+from tosagen.errors import counted, listing
 from tosagen.lowering.walk.report import Problem
 from tosagen.pytorch.program import Program
 
@@ -26,14 +27,8 @@ class PartitionReport:
 
     def __str__(self) -> str:
         operators = sum(program.operator_counts.total() for program in self.partitions)
-        lines = [
-            f"{_counted(len(self.partitions), 'partition')} for {self.spec}, with"
-            f" {_counted(operators, 'operator')}; {_counted(len(self.on_cpu), 'node')} on the CPU."
-        ]
-        for reason in dict.fromkeys(problem.reason for problem in self.on_cpu):
-            lines += ["", reason, *(f"    {p.place}" for p in self.on_cpu if p.reason == reason)]
-        return "\n".join(lines)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+        heading = (
+            f"{counted(len(self.partitions), 'partition')} for {self.spec}, with"
+            f" {counted(operators, 'operator')}; {counted(len(self.on_cpu), 'node')} on the CPU."
+        )
+        return listing(heading, ((each.place, each.reason) for each in self.on_cpu))

@@ -55,7 +55,7 @@ class Division:
         self.reasons: dict[Node, str] = {}
         """Why nodes stay on the CPU although they were not refused."""
         self.all_qparams: dict[Node, QParams] = {}
-        """How the CPU's floats are coded for the stages, where no Q node says."""
+        """How the CPU's floats are quantised for the stages, where no Q node says."""
         for node in self._nodes:
             self._place(node, constants, refused)
         self._delay_floats()

@@ -27,7 +27,7 @@ from tosagen.pytorch.graphs.stored import user_inputs
 from tosagen.pytorch.program import Port, Program
 from tosagen.pytorch.qdq.port_settings import PortSetting
 from tosagen.pytorch.samples import example_sample, read_samples, tensors_of
-from tosagen.pytorch.streams import closed_loop, judged_outputs
+from tosagen.pytorch.streams import closed_loop, judged_outputs, stepwise
 from tosagen.threads import one_at_a_time
 
 _FLOAT_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -249,15 +249,7 @@ def _is_settled(errors: Sequence[OutputError]) -> bool:
 
 
 def _stepper(exported: ExportedProgram) -> _Step:
-    """A function that runs one more sample, with the state that the earlier ones left."""
-    waiting: list[Sample] = []
-    results = run_program(exported, iter(waiting.pop, None))
-
-    def step(inputs: Sequence[Any]) -> Sequence[torch.Tensor]:
-        waiting.append(inputs)
-        return next(results)
-
-    return step
+    return stepwise(partial(run_program, exported))
 
 
 def _nudged(value: object) -> object:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import groupby
 
 from torch.fx import Node
 
-from tosagen.errors import TosagenError
+from tosagen.errors import TosagenError, counted, listing
 from tosagen.tosa.debug import Origin
 
 
@@ -61,14 +60,9 @@ class Report:
     def __str__(self) -> str:
         if self.ok:
             return "\n".join([f"Every node lowers to {self.spec}.", *self.notes])
-        count = len(self.problems)
-        lines = [f"{count} node{'s' * (count > 1)} cannot be lowered to {self.spec}."]
-        lines += [self.advice] if self.advice else []
-        reasons = list(dict.fromkeys(problem.reason for problem in self.problems))
-        ordered = sorted(self.problems, key=lambda problem: reasons.index(problem.reason))
-        for reason, problems in groupby(ordered, key=lambda problem: problem.reason):
-            lines += ["", reason, *(f"    {problem.place}" for problem in problems)]
-        return "\n".join(lines)
+        heading = f"{counted(len(self), 'node')} cannot be lowered to {self.spec}."
+        heading += f"\n{self.advice}" if self.advice else ""
+        return listing(heading, ((each.place, each.reason) for each in self.problems))
 
 
 class LoweringError(TosagenError):

@@ -16,7 +16,7 @@ UNKNOWN = Traced()
 
 _ASSUMED_SIZE = 2
 """For a dimension that depends on the data. No operator treats this size specially."""
-_ASSUMED_CODING = QParams.of(torch.int8, 2.0**-7)
+_ASSUMED_QPARAMS = QParams.of(torch.int8, 2.0**-7)
 
 
 def stand_in(walk: Context, node: Node) -> Argument:
@@ -25,7 +25,7 @@ def stand_in(walk: Context, node: Node) -> Argument:
         return UNKNOWN
     qparams = walk.qparams_of(node)
     if walk.has_integers and not walk.graph.spec.support_float():
-        qparams = qparams or _ASSUMED_CODING
+        qparams = qparams or _ASSUMED_QPARAMS
 
     def declare(tensor: TensorLike) -> Argument:
         shape, dtype = list(map(_size, tensor.shape)), tensor.dtype

@@ -75,8 +75,10 @@ def higher_order(walk: Context, call: Call, visitor: NodeVisitor | None) -> Outc
 
 def training_mode(walk: Context, call: Call, visitor: NodeVisitor | None) -> Outcome:
     """Refuse an operator that is random in training, before it can be tabulated or decomposed."""
-    if call.name in DROPOUTS:
-        refuse_training("dropout", call.named("train") and call.named("p") != 0)
+    if call.name in DROPOUTS or call.name == "native_dropout":
+        refuse_training("dropout", call.named("train") is not False and call.named("p") != 0)
+    elif call.signature.is_aten and "scaled_dot_product" in call.name:
+        refuse_training("attention dropout", call.named("dropout_p", 0) != 0)
     elif call.name.startswith("rrelu"):
         refuse_training("RReLU", call.named("training"))
     return DECLINED

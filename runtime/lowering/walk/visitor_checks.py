@@ -5,28 +5,31 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from math import isclose
+from types import UnionType
 
 from torch.fx import Graph
 
 from tosagen.errors import TosagenError
+from tosagen.generated import ops
 from tosagen.generated.enums import Op
 from tosagen.lowering.call import Call
 from tosagen.lowering.integer.lowerings.pointwise import clamp_bounds
 from tosagen.pytorch.aten.categories import CLAMPS
 from tosagen.tosa.debug import target_name
 from tosagen.tosa.graph import Operator, Tensor
+from tosagen.tosa.operators.views import Movement
 from tosagen.tosa.visitors.argument import TosaArg, tensor_arguments
 from tosagen.tosa.visitors.registry import is_users
 from tosagen.tosa.visitors.visitor import NodeVisitor
 
 _logger = logging.getLogger("tosagen")
 
-_KEEP_QUANTIZATION = frozenset("""
-    CLAMP CONCAT GATHER IDENTITY MAXIMUM MAX_POOL2D MINIMUM PAD REDUCE_MAX REDUCE_MIN RESHAPE
-    REVERSE SCATTER SELECT SLICE TILE TRANSPOSE
-""".split())  # noqa: SIM905
+_Extreme = ops.Clamp | ops.Maximum | ops.Minimum | ops.MaxPool2d | ops.ReduceMax | ops.ReduceMin
+_KEEP_QUANTIZATION = Movement | _Extreme | ops.Gather | ops.Pad | ops.Scatter | ops.Select
 """Each element that these give is one of their operands', so it has that operand's meaning."""
-_KEEP_SCALE = _KEEP_QUANTIZATION | {"ABS", "ADD", "AVG_POOL2D", "NEGATE", "REDUCE_SUM", "SUB"}
+_KEEP_SCALE = (
+    _KEEP_QUANTIZATION | ops.Abs | ops.Add | ops.AvgPool2d | ops.Negate | ops.ReduceSum | ops.Sub
+)
 
 
 def warn_of_near_misses(visitors: Mapping[str, NodeVisitor], graph: Graph) -> None:
@@ -99,11 +102,11 @@ def check_scales(visitor: NodeVisitor, call: Call, inputs: list[TosaArg], output
 
 
 def _sources(
-    output: Tensor, through: frozenset[str], operands: Mapping[Tensor, TosaArg]
+    output: Tensor, through: UnionType, operands: Mapping[Tensor, TosaArg]
 ) -> list[TosaArg]:
     """The operands from which a path of only these operators leads to the output."""
     found = [output]
     for tensor in found:
-        if tensor not in operands and tensor.producer and tensor.producer.op in through:
+        if tensor not in operands and tensor.producer and isinstance(tensor.producer, through):
             found += [each for each in tensor.producer.inputs if each not in found]
     return [operands[tensor] for tensor in found if tensor in operands]

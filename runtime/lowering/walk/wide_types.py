@@ -45,7 +45,7 @@ class WideTypes:
         return bool(self._narrowing)
 
     def settle(self, session: Session) -> None:
-        """Give the session a program that computes exactly what overflows, or else problems."""
+        """Rewrite the session's program to compute overflowing nodes exactly, or refuse them."""
         overflows, imprecise = self._losses_on_examples()
         refused = {node: _imprecise(change, _EXAMPLES) for node, change in imprecise}
         likely = self._likely_overflows()

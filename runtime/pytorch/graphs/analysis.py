@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch._ops import OpOverload
@@ -22,12 +22,16 @@ def is_quantized(graph: Graph) -> bool:
 
 def live_nodes(graph: Graph) -> list[Node]:
     """The nodes that an output or a side effect depends on, in order. Assertions are not."""
-    live: set[Node] = set()
+    return needed_for(graph, (n for n in graph.nodes if n.op == "output" or has_effect(n)))
+
+
+def needed_for(graph: Graph, wanted: Iterable[Node]) -> list[Node]:
+    """These nodes and all that they depend on, in order."""
+    needed = set(wanted)
     for node in reversed(graph.nodes):
-        if node in live or node.op == "output" or has_effect(node):
-            live.add(node)
-            live.update(node.all_input_nodes)
-    return [node for node in graph.nodes if node in live]
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    return [node for node in graph.nodes if node in needed]
 
 
 def written_node(node: Node) -> Node | None:

@@ -17,7 +17,7 @@ from torch.fx.node import map_aggregate
 
 from tosagen.pytorch.aten.categories import CASTS, MERGES, MOVES
 from tosagen.pytorch.aten.dtypes import to_float32
-from tosagen.pytorch.graphs.analysis import final_writes, is_quantized, live_nodes
+from tosagen.pytorch.graphs.analysis import final_writes, is_quantized, live_nodes, needed_for
 from tosagen.pytorch.graphs.editing import name, value
 from tosagen.pytorch.graphs.running import Runner
 from tosagen.pytorch.graphs.stored import placeholders, stored_tensors, user_inputs
@@ -102,17 +102,15 @@ class Narrowing:
     ) -> Any:
         def copy_of(source: GraphModule, results: Any) -> GraphModule:
             root, graph, copies = nn.Module(), Graph(), dict[Node, Node]()
-            needed: set[Node] = set()
-            map_arg(results, needed.add)
-            for node in reversed(source.graph.nodes):
-                needed.update(node.all_input_nodes if node in needed else ())
-            for node in (n for n in source.graph.nodes if n in needed or n.op == "placeholder"):
+            kept = source.graph.find_nodes(op="placeholder")
+            map_arg(results, kept.append)
+            for node in needed_for(source.graph, kept):
                 made = graph.node_copy(node, copies.__getitem__)
                 if node.op == "get_attr":
                     held = value(node)
                     if isinstance(held, GraphModule):
                         held = copy_of(held, held.graph.output_node().args[0])
-                    setattr(root, node.target, held)
+                    setattr(root, str(node.target), held)
                 elif round_numbers and node in self.varying and _dtype(node) == torch.float64:
                     made.args = map_aggregate(made.args, _rounded_number)
                 copies[node] = graph.call_function(f, (made,)) if (f := after(node)) else made

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from tosagen.errors import TosagenError
 from tosagen.pytorch.aten.signatures import signature
-from tosagen.pytorch.graphs.analysis import final_writes, results_of
+from tosagen.pytorch.graphs.analysis import final_writes, needed_for, results_of
 from tosagen.pytorch.graphs.editing import Rewriter, is_state, value, varying_nodes
 from tosagen.pytorch.graphs.lifting import unlift
 
@@ -110,12 +110,10 @@ def fold_constants(model: GraphModule) -> None:
 
 def constant_value(node: Node) -> torch.Tensor | None:
     """A node's result, if that depends on no input, state or size."""
-    needed = {node}
-    for each in reversed(node.graph.nodes):
-        needed.update(each.all_input_nodes if each in needed else ())
+    needed = needed_for(node.graph, [node])
     if any(each.op == "placeholder" or is_state(each) for each in needed):
         return None
-    result: torch.Tensor = _evaluated(each for each in node.graph.nodes if each in needed)[node]
+    result: torch.Tensor = _evaluated(needed)[node]
     return result
 
 

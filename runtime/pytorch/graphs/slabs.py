@@ -9,6 +9,7 @@ import torch
 from torch.fx import Node, map_arg
 from torch.fx.node import map_aggregate
 
+from tosagen.pytorch.aten.operands import meta_tensor
 from tosagen.pytorch.graphs.editing import Rewriter, value
 
 
@@ -42,17 +43,15 @@ def run_view(node: Node, operand: torch.Tensor) -> torch.Tensor:
     return result
 
 
-def stand_in(node: Node, contiguous: bool = False) -> torch.Tensor:
+def stand_in(node: Node) -> torch.Tensor:
     """A tensor on the meta device that is laid out as the node's result is."""
     like = value(node)
-    if contiguous:
-        return torch.empty(tuple(like.shape), dtype=like.dtype, device="meta")
     return torch.empty_strided(tuple(like.shape), like.stride(), dtype=like.dtype, device="meta")
 
 
 def slab_of(view: Node) -> Slab | None:
     """The slice of its operand whose elements a view shows, in their order, if there is one."""
-    whole = stand_in(viewed(view), contiguous=True)
+    whole = meta_tensor(value(viewed(view)))
     part = run_view(view, whole).squeeze()
     for dim, (size, stride) in enumerate(zip(whole.shape, whole.stride(), strict=True)):
         count, start = part.numel() * size // whole.numel(), int(part.storage_offset()) // stride

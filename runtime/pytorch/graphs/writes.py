@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
 from tosagen.pytorch.aten.categories import CLAMPS
-from tosagen.pytorch.aten.operands import is_dynamic
+from tosagen.pytorch.aten.operands import is_dynamic, meta_tensor
 from tosagen.pytorch.aten.signatures import functional_twin, signature
 from tosagen.pytorch.graphs.analysis import (
     final_writes,
@@ -211,7 +211,7 @@ def _written_value(node: Node) -> Node:
 
 def _put_back(new: Rewriter, view: Node, whole: Node, part: Node) -> Node:
     """`whole`, after what `view` shows of it has become `part`."""
-    shape, memory = list(value(whole).shape), stand_in(viewed(view), contiguous=True)
+    shape, memory = list(value(whole).shape), meta_tensor(value(viewed(view)))
     shown = run_view(view, memory)
     if not _shares(shown, memory) or shown.dtype != memory.dtype or shown.dtype.is_complex:
         raise CannotFollow(view.name)

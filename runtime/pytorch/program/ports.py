@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tosagen.errors import TosagenError
+from tosagen.errors import TosagenError, counted
 from tosagen.pytorch.qdq.qparams import QParams
 
 
@@ -66,9 +66,7 @@ def in_order(
         count = len(ports)
     rest = names[len(positional) : count]
     if len(positional) > count or by_name.keys() != set(rest):
-        expected = (
-            f"{count} input{'' if count == 1 else 's'} ({', '.join(names[:count]) or 'none'})"
-        )
+        expected = f"{counted(count, 'input')} ({', '.join(names[:count]) or 'none'})"
         got = f"{len(positional)} in order and {', '.join(by_name)}" if by_name else len(positional)
         raise TosagenError(f"expected {expected}, got {got}")
     return (*positional, *(by_name[name] for name in rest))

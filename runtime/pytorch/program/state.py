@@ -16,9 +16,9 @@ class Buffer:
     """One tensor of a program's state."""
 
     port: Port
-    """Its name in the model and how its values are coded, whether or not ports hold it."""
+    """Its name in the model, its shape and its quantisation, even if variables hold it."""
     variables: tuple[str, ...] = ()
-    """The variable that holds it, or two for its high and low halves. None if ports do."""
+    """The variable that holds it, or two for its high and low halves. Empty if ports do."""
 
     @property
     def name(self) -> str:

@@ -17,9 +17,9 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from tosagen.pytorch.aten import categories as ops
-from tosagen.pytorch.aten.operands import is_dynamic
+from tosagen.pytorch.aten.operands import is_dynamic, meta_tensor
 from tosagen.pytorch.graphs.editing import Rewriter, arguments, is_float, name, value, varying_nodes
-from tosagen.pytorch.graphs.slabs import reshaped, run_view, slab_of, stand_in, viewed
+from tosagen.pytorch.graphs.slabs import reshaped, run_view, slab_of, viewed
 
 aten = torch.ops.aten
 CATS = ("cat", "concat", "concatenate", "stack")
@@ -125,7 +125,7 @@ class Parts:
                 return None
             return _Step(source, dim, lambda part, _: new(aten.slice.Tensor, part, *slab))
         # The view only permutes or reshapes. The dimension survives that if its size and stride do.
-        whole = stand_in(source, contiguous=True)
+        whole = meta_tensor(value(source))
         shown = run_view(node, whole)
         before = list(zip(whole.shape, whole.stride(), strict=True))
         order = sorted(range(shown.ndim), key=shown.stride, reverse=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.errors import TosagenError, UnsupportedError, counted
 from tosagen.generated.enums import DType
 from tosagen.tosa.dtypes import is_float
 from tosagen.tosa.graph import Tensor, TosaGraph
@@ -111,20 +111,14 @@ class OperatorDefinition:
         arguments: Mapping[str, object],
         outputs: Sequence[Output] | None = None,
     ) -> list[Tensor]:
-        """Check the operator and add it. An argument that is None counts as not given."""
-        return self.call(graph, self.keywords(graph.spec, arguments), outputs)
-
-    def call(
-        self, graph: TosaGraph, keywords: dict[str, object], outputs: Sequence[Output] | None
-    ) -> list[Tensor]:
-        """Call the generated function, with outputs given by their place."""
+        """Check the operator and add it. Outputs go in order, and a None argument is not given."""
+        keywords = self.keywords(graph.spec, arguments)
         if self.outputs and self.outputs[0].is_list:
             keywords[self.outputs[0].keyword or self.outputs[0].name] = outputs or ()
         elif outputs is not None:
             if len(outputs) != len(self.outputs):
-                raise TosagenError(
-                    f"{self.name} has {_count(len(self.outputs), 'output')}, and got {len(outputs)}"
-                )
+                expected = counted(len(self.outputs), "output")
+                raise TosagenError(f"{self.name} has {expected}, and got {len(outputs)}")
             for parameter, output in zip(self.outputs, outputs, strict=True):
                 keywords[parameter.keyword or parameter.name] = output
         result = self.function(graph, **keywords)
@@ -195,7 +189,7 @@ class OperatorDefinition:
                 values[start:stop] = [values[start:stop]]
         if not least <= len(values) <= len(slots):
             names = ", ".join(slot.name for slot in slots)
-            expected = f"{_count(len(slots), 'input')} ({names})" if slots else "no inputs"
+            expected = f"{counted(len(slots), 'input')} ({names})" if slots else "no inputs"
             raise TosagenError(f"{self.name} takes {expected}, and got {len(inputs)}")
         return {slot.neutral: value for slot, value in zip(slots, values, strict=False)}
 
@@ -261,7 +255,3 @@ def _decode(parameter: Parameter, attributes: Mapping[str, Any], inputs: Sequenc
 
 def _is_list_of_operands(value: object) -> bool:
     return isinstance(value, list | tuple) and not any(isinstance(item, int) for item in value)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

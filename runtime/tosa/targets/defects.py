@@ -31,4 +31,4 @@ DEFECTS = {
     "deep_copy": "a move of int32 whose last axis is longer than 32,768",
     "chained_tables": "two TABLEs, one of int16, with only elementwise operators between them",
 }
-"""The pattern that each gets wrong, as messages call it."""
+"""The pattern that each gets wrong, as messages call it. Their rules run in this order."""

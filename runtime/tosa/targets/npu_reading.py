@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any, get_type_hints
 
 from tosagen.errors import TosagenError
-from tosagen.files import read_file
+from tosagen.files import about, read_file
 from tosagen.json_files import check_names, load_json
 from tosagen.tosa.targets.defects import DEFECTS
 from tosagen.tosa.targets.npu import MEASURES, Limits, Npu, Tuning
@@ -54,10 +54,8 @@ def default_tuning() -> Tuning:
 def read_npu(path: str) -> Npu:
     """Read a vendor's file. If it names several NPUs, this is the first."""
     family = load_json(_Family, read_file(path), path, FORMAT)
-    try:
+    with about(path):
         return next(iter(_npus(family, path).values()))
-    except TosagenError as error:
-        raise TosagenError(f"{path}: {error}") from None
 
 
 def _npus(given: _Family, path: str | None) -> dict[str, Npu]:

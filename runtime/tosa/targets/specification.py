@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from tosagen.errors import TosagenError, suggestion
+from tosagen.files import about
 from tosagen.json_files import check_names
 from tosagen.tosa.targets.npu import Npu, Tuning
 from tosagen.tosa.targets.npu_files import check_limits
@@ -203,15 +204,13 @@ def _of_npu(npu: Npu, beside: str = "") -> TosaSpecification:
 
 def _of_vendor(path: str) -> TosaSpecification:
     npu = read_npu(path)
-    try:
+    with about(path):
         if not _SPEC_STRING.fullmatch(npu.tosa):
             raise TosagenError(f"tosa must be a string such as 'TOSA-1.0+INT', not {npu.tosa!r}")
         spec = _of_npu(npu)
         check_names(npu.operators, "operators", spec.backend.definitions)
         for op, limits in npu.operators.items():
             check_limits(limits, spec.backend.definitions[op])
-    except TosagenError as error:
-        raise TosagenError(f"{path}: {error}") from None
     return spec
 
 

@@ -9,7 +9,7 @@ from tosagen.tosa.graph import Tensor
 
 _NARROW_BITS = {DType.INT8: 8, DType.INT16: 16}
 _FLOATS = (DType.FP32, DType.FP16, DType.BF16)
-_MOST_FACTORS = 4
+_MAX_FACTORS = 4
 
 
 def _long_shift(r: Rewriter, shift: ops.LogicalLeftShift | ops.LogicalRightShift) -> Tensor | None:
@@ -28,7 +28,7 @@ def _small_power(r: Rewriter, power: ops.Pow) -> Tensor | None:
     x, exponents = power.input1, power.input2.data
     if exponents is None or exponents.size != 1 or x.dtype not in _FLOATS:
         return None
-    if (count := float(exponents.item())) not in range(2, _MOST_FACTORS + 1):
+    if (count := float(exponents.item())) not in range(2, _MAX_FACTORS + 1):
         return None
     product = x
     for _ in range(int(count) - 2):

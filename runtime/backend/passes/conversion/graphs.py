@@ -13,7 +13,7 @@ from tosagen.backend.passes.defects.rules import find_defects
 from tosagen.backend.passes.legalize.limits import violations
 from tosagen.backend.passes.pipeline import PASSES, AfterPass, printer, run_passes
 from tosagen.backend.passes.rewriter import Rewriter
-from tosagen.errors import TosagenError, UnsupportedError
+from tosagen.errors import TosagenError, UnsupportedError, by_reason
 from tosagen.generated.enums import DType, Op
 from tosagen.tosa.dtypes import BLOCK_SCALED, NUMPY_TYPES
 from tosagen.tosa.graph import Operator, Tensor, TosaGraph
@@ -136,10 +136,8 @@ class _Converter:
     def _operator(self, operator: Operator, source: TosaGraph, target: TosaGraph) -> None:
         inputs = [self._tensors[tensor] for tensor in operator.inputs]
         outputs = [self._tensors[tensor] for tensor in operator.outputs]
-        attributes = {
-            field: self._subgraph(value, target) if isinstance(value, TosaGraph) else value
-            for field, value in operator.attributes.items()
-        }
+        graphs = {field: self._subgraph(each, target) for field, each in operator.subgraphs.items()}
+        attributes = operator.attributes | graphs
         arguments: dict[str, Any] = source.definition(operator.op).from_wire(
             inputs, attributes, outputs
         )
@@ -180,12 +178,9 @@ def _describe(operator: Operator) -> str:
 
 
 def _refusal(failures: list[tuple[str, TosagenError]], spec: TosaSpecification) -> TosagenError:
-    places: dict[str, list[str]] = {}
-    for place, error in failures:
-        places.setdefault(str(error), []).append(place)
     lines = [
         f"{found[0]}{f' and {len(found) - 1} more' if found[1:] else ''}: {reason}"
-        for reason, found in places.items()
+        for reason, found in by_reason(failures).items()
     ]
     if len(lines) > _MAX_LISTED:
         lines[_MAX_LISTED:] = [f"... and {len(lines) - _MAX_LISTED} more"]

@@ -74,11 +74,10 @@ def _resolve(graph: TosaGraph, input_shapes: Sequence[Shape]) -> None:
 
 
 def _resolve_operator(graph: TosaGraph, operator: Operator) -> None:
-    subgraphs = {k: v for k, v in operator.attributes.items() if isinstance(v, TosaGraph)}
     if operator.op in (Op.RESHAPE, Op.SLICE) and operator.inputs[1:]:
         for sizes in closed_sizes(operator.op, _arguments(graph, operator)).values():
             operator.inputs[-1] = graph.add_const(sizes.shape, DType.SHAPE, sizes)
-    if subgraphs:
+    if subgraphs := operator.subgraphs:
         operands = operator.inputs[1:] if operator.op == Op.COND_IF else operator.inputs
         for field, subgraph in subgraphs.items():
             _resolve(subgraph, [tensor.shape for tensor in operands])

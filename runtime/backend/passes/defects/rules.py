@@ -1,46 +1,16 @@
-"""Which rule avoids which defect. Each has the defect's name."""
+"""Running the rules. Each defect has one, which is the function of the same name."""
 
+from collections import ChainMap
 from collections.abc import Iterable
 from functools import wraps
 
 from tosagen.backend.passes.defects import arithmetic, parts, rescales, shapes, tables
 from tosagen.backend.passes.rewriter import Rewriter, Rule, Rules
 from tosagen.tosa.graph import Operator, TosaGraph
+from tosagen.tosa.targets.defects import DEFECTS
 
-RULES: dict[str, Rule] = {
-    rule.__name__: rule
-    for rule in (
-        arithmetic.long_product_shift,
-        arithmetic.saturating_cast,
-        arithmetic.unequal_factors,
-        shapes.thin_transposed_convolution,
-        shapes.scalar_of_rank_five,
-        shapes.slice_of_another_rank,
-        shapes.broadcast_of_a_view,
-        shapes.selection_of_a_view,
-        shapes.shared_rescale,
-        shapes.reduction_of_a_column,
-        shapes.emulated_minimum,
-        shapes.transposed_output,
-        shapes.transposed_constant,
-        rescales.lost_saturation,
-        rescales.late_saturation,
-        rescales.channels_after_a_reshape,
-        rescales.channels_of_a_product,
-        rescales.rescale_by_one,
-        parts.rescale_of_a_join,
-        parts.product_of_a_slice,
-        parts.window_on_a_slice,
-        parts.average_of_a_part,
-        parts.transposed_convolution_into_a_part,
-        parts.multiplier_into_a_part,
-        parts.product_into_a_part,
-        parts.reduction_of_a_part,
-        parts.rescale_of_a_part,
-        parts.deep_copy,
-        tables.chained_tables,
-    )
-}
+_FUNCTIONS = ChainMap(*map(vars, (arithmetic, parts, rescales, shapes, tables)))
+RULES: dict[str, Rule] = {name: _FUNCTIONS[name] for name in DEFECTS}
 _MAX_ROUNDS = 16
 
 

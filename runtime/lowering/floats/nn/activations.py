@@ -2,7 +2,6 @@
 
 from math import pi, sqrt
 
-from tosagen.lowering.floats.nn.dropout import refuse_training
 from tosagen.lowering.floats.nn.layout import per_channel
 from tosagen.lowering.maths import Array, Maths, Operand, Scalar
 from tosagen.lowering.registration import lowering
@@ -72,9 +71,8 @@ def prelu(m: Maths, x: Array, weight: Array) -> Array:
 
 @lowering("aten.rrelu.default", "aten.rrelu_with_noise_functional.default")
 def rrelu(
-    m: Maths, x: Array, lower: float, upper: float, training: bool, noise: Array | None = None
+    m: Maths, x: Array, lower: float, upper: float, noise: Array | None = None
 ) -> tuple[Array, Array | None]:
-    refuse_training("RReLU", training)
     return leaky_relu(m, x, (lower + upper) / 2), noise
 
 

@@ -8,7 +8,6 @@ import torch
 
 from tosagen.lowering.call import Call
 from tosagen.lowering.floats.nn.activations import gelu, scaled
-from tosagen.lowering.floats.nn.dropout import refuse_training
 from tosagen.lowering.floats.nn.norms import layer_norm
 from tosagen.lowering.floats.nn.products import linear, matrix_multiply
 from tosagen.lowering.floats.nn.softmax import safe_softmax, softmax
@@ -94,11 +93,9 @@ def attention(
     key: Array,
     value: Array,
     attn_mask: Array | None,
-    dropout_p: float,
     is_causal: bool,
     scale: float | None,
 ) -> Array:
-    refuse_training("attention dropout", dropout_p != 0)
     bias = _score_bias(m, attn_mask, is_causal, query.shape[-2], key.shape[-2])
     scores = _scores(m, query, key, bias, scale)
     weights = (safe_softmax if _may_hide_a_row(attn_mask, is_causal) else softmax)(m, scores, -1)

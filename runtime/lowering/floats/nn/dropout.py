@@ -1,4 +1,4 @@
-"""Dropout, which does nothing outside training."""
+"""Dropout, which does nothing outside training. The walk refuses it in training."""
 
 from tosagen.errors import UnsupportedError
 from tosagen.lowering.maths import Array, Maths
@@ -16,11 +16,10 @@ def refuse_training(what: str, training: bool) -> None:
     "aten.feature_dropout.default",
     "aten.feature_alpha_dropout.default",
 )
-def dropout(m: Maths, x: Array, p: float, train: bool) -> Array:
-    refuse_training("dropout", train and p != 0)
+def dropout(m: Maths, x: Array) -> Array:
     return x
 
 
 @lowering("aten.native_dropout.default")
-def native_dropout(m: Maths, x: Array, p: float, train: bool | None) -> tuple[Array, Array]:
-    return dropout(m, x, p, train is not False), m.constant(True).expand(x.shape)
+def native_dropout(m: Maths, x: Array) -> tuple[Array, Array]:
+    return x, m.constant(True).expand(x.shape)

@@ -37,7 +37,7 @@ _MAX_SIZE = 16383
 _WEIGHT_BITS = 30
 """Integer weights and the codes that they multiply share this many bits."""
 _FEW_TAPS = 8
-"""So many are added one by one, since an NPU must transpose a tensor to sum along an inner axis."""
+"""Up to this many taps are added one by one, as an NPU must transpose to sum an inner axis."""
 
 Finish = Callable[[Value, int], Array]
 """Takes an integer accumulator, and the factor by which it exceeds the interpolated codes."""

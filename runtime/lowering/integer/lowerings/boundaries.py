@@ -30,27 +30,11 @@ class _Codes(Value):
     known: Fixed | None = None
 
 
-@dataclass(eq=False)
-class _Unsigned(Quantized):
-    """uint8 codes, which are stored in int16 and computed with in int8."""
-
-    data: Value
-    scale: float
-    zero_point: int
-    dtype: torch.dtype = torch.float32
-
-    def __post_init__(self) -> None:
-        self.shape = self.data.shape
-
-    def materialize(self, m: Maths) -> Fixed:
-        data = rescale(m, self.data, 1.0, torch.int8, peak=2**15, output_zp=-128)
-        return from_codes(data, self.scale, self.zero_point - 128).materialize(m)
-
-
-def from_codes(codes: Value, scale: float, zero_point: int) -> Quantized:
+def from_codes(codes: Value, scale: float, zero_point: int) -> Fixed:
     """The reals that integers stand for."""
-    if codes.dtype == torch.uint8:
-        return _Unsigned(codes, scale, zero_point)
+    if codes.dtype == torch.uint8:  # These are stored in int16, and computed with in int8.
+        codes = rescale(codes.m, codes, 1.0, torch.int8, peak=2**15, output_zp=-128)
+        zero_point -= 128
     if codes.dtype not in LIMITS:
         raise UnsupportedError(f"TOSA cannot compute with quantised values of type {codes.dtype}")
     return Fixed(codes, _checked(QParams.of(codes.dtype, scale, zero_point)))
@@ -180,7 +164,7 @@ def dequantize(call: Call, codes: Array, scale: SupportsFloat, zero_point: Suppo
             if known.width == torch.int16
             else known
         )
-    return from_codes(codes, scale, zero_point).materialize(m).standing_for(dtype)
+    return from_codes(codes, scale, zero_point).standing_for(dtype)
 
 
 def _levels(call: Call) -> int:

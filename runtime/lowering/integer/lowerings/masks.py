@@ -24,7 +24,7 @@ _TOO_LARGE = 2.0**20
 _FINE = 1e-2
 """A step at which scores lose nothing that matters."""
 _HARMLESS = 32.0
-"""Beside an operand this small, even 16 bits can."""
+"""Beside an operand this small, even 16 bits hold scores finely enough."""
 _BLOCK_COUNTS, _CYCLES_FOR_A_BLOCK = (1, 2, 4), 30_000
 
 Bounds = tuple[float, float]

@@ -77,7 +77,9 @@ def read_samples(
     else:
         for index, sample in enumerate(given):
             place = f"{role} sample {index}"
-            leaves = _leaves(exported, place, sample, has_labels=isinstance(given, DataLoader))
+            leaves = _leaves(
+                exported, data, place, sample, has_labels=isinstance(given, DataLoader)
+            )
             # A generator may well reuse its tensors.
             data.add(place, leaves, {}, copy=not isinstance(given, list | tuple))
     samples = Samples(data, range(data.count))
@@ -120,7 +122,7 @@ class _Data:
     """All the data, as one series of rows. A row is usually one item of each input's batch."""
 
     def __init__(self, exported: ExportedProgram, ports: Mapping[str, PortSetting]) -> None:
-        self.examples = user_inputs(exported)
+        self.examples, self.structure = user_inputs(exported), exported.call_spec.in_spec
         self._exported, self._ports, self._chunks = exported, ports, list[_Chunk]()
         self._placeholders = [
             n for name, n in placeholders(exported).items() if name in self.examples
@@ -153,7 +155,7 @@ class _Data:
         if len(set(rows.values())) > 1:
             counts = ", ".join(f"{n / self._rows_per_sample:g} of {x}" for x, n in rows.items())
             raise _misfit(place, f"the inputs have different numbers of samples: {counts}")
-        call = pytree.tree_unflatten(checked, self._exported.call_spec.in_spec)
+        call = pytree.tree_unflatten(checked, self.structure)
         paths, ranges = pytree.tree_flatten_with_path(call)[0], self._exported.range_constraints
         try:
             _check_input_constraints_for_graph(self._placeholders, paths, ranges)
@@ -219,7 +221,7 @@ class _Data:
         if given.is_floating_point() != dtype.is_floating_point:
             advice = "; scale and normalise it as the model expects" * dtype.is_floating_point
             raise _misfit(place, f"{name} is {given.dtype}, and the program takes {dtype}{advice}")
-        if given.isnan().any():
+        if given.sum().isnan() and given.isnan().any():  # The sum is the quicker test.
             raise TosagenError(f"{place} holds NaN")
         held = given.to(dtype, copy=given.is_inference())
         exact = not (dtype.is_floating_point or dtype.is_complex)
@@ -247,10 +249,12 @@ def _as_tensor(place: str, name: str, given: object) -> torch.Tensor:
     return given.detach().to_dense().cpu()
 
 
-def _leaves(exported: ExportedProgram, place: str, sample: object, has_labels: bool) -> list[Any]:
+def _leaves(
+    exported: ExportedProgram, data: _Data, place: str, sample: object, has_labels: bool
+) -> list[Any]:
     """Flatten a tuple, a dict by name, a pair of both or a lone input, as export did its own."""
-    structure, signature = exported.call_spec.in_spec, exported.module_call_graph[0].signature
-    by_position, by_keyword = pytree.tree_unflatten(list(user_inputs(exported)), structure)
+    structure, signature = data.structure, exported.module_call_graph[0].signature
+    by_position, by_keyword = pytree.tree_unflatten(list(data.examples), structure)
     declared = (signature and signature.forward_arg_names) or list(map(str, by_position))
     positional = declared[: len(by_position)]
     names, args, kwargs = [*positional, *by_keyword], [sample], {}

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.node import Argument, map_aggregate
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from tosagen.pytorch.aten.categories import CONVOLUTIONS, name_of
 from tosagen.pytorch.aten.decomposition import trace
-from tosagen.pytorch.aten.operands import gives_floats
+from tosagen.pytorch.aten.operands import gives_floats, is_dynamic, tensors_in
 from tosagen.pytorch.aten.signatures import signature
 
 _SIZES = ("sym_size", "sym_numel", "sym_stride", "sym_storage_offset")
@@ -104,7 +103,8 @@ class Rewriter:
 
     def __init__(self, old: Node) -> None:
         self.old = old
-        self._mode: Any = detect_fake_mode(tree_leaves(value(old))) or FakeTensorMode()
+        fakes = (x for x in tensors_in([value(old)]) if isinstance(x, FakeTensor))
+        self._mode: Any = next((x.fake_mode for x in fakes), None) or FakeTensorMode()
         self._results: dict[str, object] = {}
 
     def __call__(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
@@ -115,10 +115,18 @@ class Rewriter:
         # Fake tensors are slow, and an unrolled loop makes the same calls at every step.
         call = repr((target, map_aggregate((fake_args, fake_kwargs), _layout)))
         if call not in self._results:
-            with self._mode:
-                self._results[call] = target(*fake_args, **fake_kwargs)
+            self._results[call] = self._example(target, fake_args, fake_kwargs)
         node.meta["val"] = self._results[call]
         return node
+
+    def _example(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if name_of(target) in ("reshape", "select", "slice") and not is_dynamic(args):
+            # PyTorch works out these views in C++ for meta tensors, but in Python for fake ones.
+            x, *rest = args
+            meta = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+            return FakeTensor(self._mode, target(meta, *rest, **kwargs), x.device)
+        with self._mode:
+            return target(*args, **kwargs)
 
     def constant(self, data: torch.Tensor) -> Node:
         """Add a buffer to the module, and read it."""

@@ -25,6 +25,7 @@ _SQUARES = 2 * 4.0 ** np.arange(-127, 129)
 _MAX_PENDING = 2**16
 _PLAINLY_FINITE = 1e20
 
+_Floats = NDArray[np.float32]
 _Doubles = NDArray[np.float64]
 
 
@@ -45,9 +46,9 @@ class Range:
         """The count, sum and sum of squares of some of the values other than zero."""
         self._levels: set[float] | None = set() if hint.masks else None
         """The one nonzero value seen, while the tensor may be a mask of two values. Else None."""
-        self._small: list[torch.Tensor] = []
+        self._small: list[_Floats] = []
         self._small_size = 0
-        self._pending: list[tuple[NDArray[np.float32], NDArray[np.float32], int]] = []
+        self._pending: list[tuple[_Floats, _Floats, int]] = []
         """For each tensor that is not yet counted: its tails, some of its values, and its size."""
         self._waiting = 0
         self._centres, self._counts = np.zeros(0), np.zeros(0)
@@ -55,15 +56,16 @@ class Range:
     def observe(self, x: torch.Tensor) -> None:
         masks = self._hint.masks if not self.scores or self.scores._has_masks else None
         self._has_masks = self._has_masks or bool(masks and masks.find(x) is not None)
-        x = _flat(self._hint.sample(x) if masks else x.detach())
-        if self._levels is not None and len(others := x[x != 0]):
-            self._levels |= set(map(float, others.aminmax()))
+        # The order of memory mostly takes no copy, and NumPy's calls cost less than PyTorch's.
+        flat = (self._hint.sample(x) if masks else x).numpy(force=True).ravel("K")
+        if self._levels is not None and len(others := flat[flat != 0]):
+            self._levels |= {float(others.min()), float(others.max())}
             self._levels = self._levels if len(self._levels) == 1 else None
-        if len(x) >= 3 * _ROW:
-            self._take(x)
+        if len(flat) >= 3 * _ROW:
+            self._take(flat)
         else:  # Small tensors are taken together, as each call costs more than their elements do.
-            self._small.append(x)
-            self._small_size += len(x)
+            self._small.append(flat)
+            self._small_size += len(flat)
             if self._small_size > _MAX_PENDING:
                 self._take_small()
 
@@ -73,26 +75,25 @@ class Range:
 
     def _take_small(self) -> None:
         if self._small:
-            self._take(torch.cat(self._small))
+            self._take(np.concatenate(self._small))
         self._small, self._small_size = [], 0
 
-    def _take(self, x: torch.Tensor) -> None:
+    def _take(self, x: _Floats) -> None:
         hint, (tails, low, high) = self._hint, _tails(x)
         if not (low > -_PLAINLY_FINITE and high < _PLAINLY_FINITE):
-            x = hint.sample(x)
+            x = hint.sample(torch.from_numpy(x.copy())).numpy()
             tails, low, high = _tails(x)
         if not len(tails):
             return
         self._unclipped = min(self._unclipped[0], low), max(self._unclipped[1], high)
         if low < hint.low or high > hint.high:
-            low, high = (
-                float(np.float32(min(max(end, hint.low), hint.high))) for end in (low, high)
-            )
+            low, high = np.array([low, high], np.float32).clip(hint.low, hint.high).tolist()
         self.low, self.high = min(self.low, low), max(self.high, high)
-        self._whole = self._whole and low.is_integer() and high.is_integer() and not x.frac().any()
+        self._whole = (
+            self._whole and low.is_integer() and high.is_integer() and np.array_equal(x, x.round())
+        )
         if self._clips:
-            values = x.numpy()
-            self._pending.append((tails, values[:: len(values) // _ROW | 1].copy(), len(values)))
+            self._pending.append((tails, x[:: len(x) // _ROW | 1].copy(), len(x)))
             self._waiting += len(tails)
             if self._waiting > _MAX_PENDING:
                 self._count_pending()
@@ -188,20 +189,13 @@ def _exact_qparams(dtype: torch.dtype, low: float, high: float) -> QParams | Non
     return QParams.of(dtype, scale, zero_point) if scale <= 1 else None
 
 
-def _tails(flat: torch.Tensor) -> tuple[NDArray[np.float32], float, float]:
+def _tails(flat: _Floats) -> tuple[_Floats, float, float]:
     """A small subset that holds nearly every value which a range might clip, and its extremes."""
-    tails = flat.numpy()
+    tails = flat
     if (rows := len(tails) // _ROW) >= 3:
         block = tails[: rows * _ROW].reshape(rows, _ROW)
         tails = np.concatenate([block.min(0), block.max(0), tails[rows * _ROW :]])
     return tails, float(tails.min(initial=inf)), float(tails.max(initial=-inf))
-
-
-def _flat(x: torch.Tensor) -> torch.Tensor:
-    """The elements in the order of memory, which mostly takes no copy."""
-    if not x.is_contiguous():
-        x = x.permute(sorted(range(x.ndim), key=x.stride, reverse=True))
-    return x.reshape(-1)
 
 
 def _excess(centres: _Doubles, counts: _Doubles, limits: _Doubles) -> _Doubles:

@@ -69,15 +69,15 @@ class BiasCorrection:
             given = arguments(layer)
             if mean.total is None or not mean.count:
                 continue
-            lost = value(given["weight"]) - rounded[given["weight"], layer].reals()
+            excess = rounded[given["weight"], layer].reals().sub_(value(given["weight"]))
             # A layer is linear, so its mean error is its error on the mean input.
-            operands = {layer.args[0]: mean.total / mean.count, given["weight"]: lost}
+            operands = {layer.args[0]: mean.total / mean.count, given["weight"]: excess}
             args, kwargs = map_arg((layer.args, layer.kwargs), operands.get)
             error = layer.target(*args, **kwargs)  # type: ignore[operator]
-            channels = -1 if name(layer) == "linear" else 1 - lost.ndim
+            channels = -1 if name(layer) == "linear" else 1 - excess.ndim
             error = error.movedim(channels, 0).reshape(error.shape[channels], -1)
             if error.shape[1] * mean.count >= _MIN_POSITIONS and error.isfinite().all():
-                bias = error.mean(1) + (0 if given["bias"] is None else value(given["bias"]))
+                bias = (0 if given["bias"] is None else value(given["bias"])) - error.mean(1)
                 stored = Rewriter(layer).constant(bias)
                 for call in calls:
                     replace_parameters(call, given["weight"], stored)

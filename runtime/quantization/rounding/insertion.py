@@ -51,6 +51,7 @@ class _Builder:
         self._varying = varying_nodes(model.graph)
         self._start = next(node for node in model.graph.nodes if node.op != "placeholder")
         self._codes: dict[tuple[Node, tuple[QParams, ...]], Node] = {}
+        self._examples: dict[tuple[str, torch.dtype], torch.Tensor] = {}
         self._weights: dict[tuple[Node, WeightSite], Node] = {}
 
     def through(self, node: Node, all_qparams: list[QParams], user: Node) -> Node:
@@ -99,7 +100,7 @@ class _Builder:
         first = source.op == "placeholder"
         with self._graph.inserting_before(self._start if first else source.next):
             codes = self._call(_OPS.quantize_per_tensor.default, node, source, *qparams.arguments())
-        codes.meta["val"] = _example(node, node.meta["val"], qparams.dtype)
+        codes.meta["val"] = self._example(node, node.meta["val"], qparams.dtype)
         return codes
 
     def _dequantize(self, codes: Node, qparams: QParams, origin: Node) -> Node:
@@ -118,9 +119,11 @@ class _Builder:
             path += "_"
         self._model.register_buffer(path, data)
         node = self._graph.create_node("get_attr", path)
-        node.meta["val"] = _example(origin, data, data.dtype)
+        node.meta["val"] = self._example(origin, data, data.dtype)
         return node
 
-
-def _example(origin: Node, like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return fake_like(origin.meta["val"].fake_mode, like, dtype)
+    def _example(self, origin: Node, like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """Fake tensors are slow to make, so nodes of one shape and type share one."""
+        if (key := (str(like.shape), dtype)) not in self._examples:
+            self._examples[key] = fake_like(origin.meta["val"].fake_mode, like, dtype)
+        return self._examples[key]

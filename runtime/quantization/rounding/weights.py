@@ -20,7 +20,7 @@ class Rounded(NamedTuple):
     """They have the rank of the codes, and broadcast over them."""
 
     def reals(self) -> torch.Tensor:
-        return self.codes * self.scales
+        return self.codes.float().mul_(self.scales)
 
 
 def round_weights(

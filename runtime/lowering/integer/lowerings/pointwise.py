@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import inf
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from tosagen.lowering.call import DECLINED, Call, Outcome
 from tosagen.lowering.integer.fixed_point.arithmetic import combine
@@ -80,12 +81,13 @@ def as_table(call: Call, varying: Sequence[Quantized]) -> PendingTable | None:
 
 def _remembering(function: Function) -> Function:
     """Each branch of a diamond asks for the same values, so nested ones would take for ever."""
-    last: list[torch.Tensor] = []
+    known = WeakIdKeyDictionary()  # A long recurrence has too many tables to keep their values.
 
     def remembered(codes: torch.Tensor) -> torch.Tensor:
-        if not last or last[0] is not codes:
-            last[:] = codes, function(codes)
-        return last[1]
+        if codes not in known:
+            known[codes] = function(codes)
+        reals: torch.Tensor = known[codes]
+        return reals
 
     return remembered
 

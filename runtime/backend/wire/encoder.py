@@ -88,8 +88,9 @@ class _Encoder:
             return self._numbers(bytes(value or b""), 1, field.align)
         items = () if value is None else value
         if kind in SCALARS:
+            number = float if kind.startswith("float") else int
             try:
-                numbers = np.array([int(item) for item in items], SCALARS[kind].format)
+                numbers = np.array([number(item) for item in items], SCALARS[kind].format)
             except OverflowError:
                 raise self._refusal(f"{list(items)} in {where}, which is {kind}") from None
             return self._numbers(numbers.tobytes(), numbers.itemsize, numbers.itemsize)

@@ -6,14 +6,12 @@ metadata `OfflineMemoryAllocation` fixes the place of every tensor in the arena.
 """
 
 import struct
-from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-import flatbuffers
-import numpy as np
 import torch
 
+from tosagen.backend.wire.encoder import encode_document
 from tosagen.deploy.ethos_u.budget import Need
 from tosagen.deploy.ethos_u.costs import with_file
 from tosagen.deploy.ethos_u.vela import NpuProgram
@@ -21,6 +19,7 @@ from tosagen.errors import UnsupportedError
 from tosagen.pytorch.aten.dtypes import to_numpy
 from tosagen.pytorch.program import Port, Program
 from tosagen.pytorch.program.ports import encode
+from tosagen.tosa.targets.schema import Field, Schema
 
 _SCHEMA_VERSION, _CUSTOM_OPERATOR = 3, 32
 _OPTIONS = b"\x01\x04\x01"
@@ -31,6 +30,39 @@ _ALIGNMENT = 16
 _NOT_IN_ARENA = -1
 _BOOKKEEPING, _BOOKKEEPING_PER_PORT = 1536, 256
 """What TFLite Micro keeps in the arena for itself, with room to spare."""
+
+
+def _table(**types: str) -> dict[str, Field]:
+    """Fields in the order of their slots. The driver refuses bytes with a lesser alignment."""
+    fields = enumerate(types.items())
+    return {name: Field(slot, kind, align=_ALIGNMENT) for slot, (name, kind) in fields}
+
+
+_TABLES = {
+    "Model": _table(
+        version="uint",
+        operator_codes="[OperatorCode]",
+        subgraphs="[SubGraph]",
+        description="string",
+        buffers="[Buffer]",
+    )
+    | {"metadata": Field(6, "[Metadata]")},
+    "OperatorCode": _table(deprecated_builtin_code="byte", custom_code="string")
+    | {"builtin_code": Field(3, "int")},
+    "SubGraph": _table(
+        tensors="[Tensor]", inputs="[int]", outputs="[int]", operators="[Operator]", name="string"
+    ),
+    "Tensor": _table(
+        shape="[int]", type="byte", buffer="uint", name="string", quantization="Quantization"
+    ),
+    "Quantization": {"scale": Field(2, "[float]"), "zero_point": Field(3, "[long]")},
+    "Operator": _table(opcode_index="uint", inputs="[int]", outputs="[int]")
+    | {"custom_options": Field(5, "[ubyte]")},
+    "Buffer": _table(data="[ubyte]"),
+    "Metadata": _table(name="string", buffer="uint"),
+}
+_SCHEMA = Schema("TFL3", "Model", {}, {}, _TABLES)
+"""The part of TFLite's schema that such a model uses."""
 
 
 class _Tensor(NamedTuple):
@@ -66,23 +98,27 @@ def tflite_model(program: Program, compiled: NpuProgram) -> bytes:
     for port, value in zip(program.inputs[::-1], program.initial_state[::-1], strict=False):
         metadata[f"initial/{port.name}"] = to_numpy(encode(port, value)).tobytes()
 
-    w = _Writer()
-    operator = w.table({1: w.ints(range(first_output)), 2: w.ints(outputs), 5: w.data(_OPTIONS)})
-    described = w.tables([_tensor_table(w, tensor) for tensor in tensors])
-    graph = {0: described, 1: w.ints(inputs), 2: w.ints(outputs), 3: w.tables([operator])}
-    code = w.table(
-        {0: np.int8(_CUSTOM_OPERATOR), 1: w.text("ethos-u"), 3: np.int32(_CUSTOM_OPERATOR)}
-    )
-    entries = [w.table({0: w.text(name), 1: w.buffer(data)}) for name, data in metadata.items()]
-    model: dict[int, _Field] = {
-        0: np.int32(_SCHEMA_VERSION),
-        1: w.tables([code]),
-        2: w.tables([w.table({**graph, 4: w.text("main")})]),
-        3: w.text(f"Written by tosagen, for {program.spec} and {compiled.estimate.memory_mode}"),
-        4: w.tables(w.buffers),
-        6: w.tables(entries),
+    # Buffer 0 is empty, and is that of every tensor without data.
+    buffers = list(dict.fromkeys([b"", *(tensor.data for tensor in tensors), *metadata.values()]))
+    operator = {"inputs": range(first_output), "outputs": outputs, "custom_options": _OPTIONS}
+    graph = {
+        "name": "main",
+        "tensors": [_described(tensor, buffers.index(tensor.data)) for tensor in tensors],
+        "inputs": inputs,
+        "outputs": outputs,
+        "operators": [operator],
     }
-    return w.finish(w.table(model))
+    code = dict.fromkeys(("builtin_code", "deprecated_builtin_code"), _CUSTOM_OPERATOR)
+    target = f"{program.spec} and {compiled.estimate.memory_mode}"
+    model = {
+        "version": _SCHEMA_VERSION,
+        "operator_codes": [{"custom_code": "ethos-u", **code}],
+        "subgraphs": [graph],
+        "description": f"Written by tosagen, for {target}",
+        "buffers": [{"data": data} for data in buffers],
+        "metadata": [{"name": name, "buffer": buffers.index(x)} for name, x in metadata.items()],
+    }
+    return encode_document(model, _SCHEMA)
 
 
 def _tensors(program: Program, compiled: NpuProgram) -> list[_Tensor]:
@@ -109,67 +145,8 @@ def _tensors(program: Program, compiled: NpuProgram) -> list[_Tensor]:
     return tensors
 
 
-_Field = int | np.int8 | np.int32
-"""The offset of something that was written before, or a scalar."""
-
-
-class _Writer:
-    """Writes a flatbuffer from the leaves up. Fields go by their numbers in TFLite's schema."""
-
-    def __init__(self) -> None:
-        self._builder = flatbuffers.Builder()
-        self.buffers = [self.table({})]  # Buffer 0 is that of every tensor without data.
-
-    def table(self, fields: dict[int, _Field]) -> int:
-        self._builder.StartObject(max(fields, default=-1) + 1)
-        for number, value in fields.items():
-            if isinstance(value, np.int8):
-                self._builder.PrependInt8Slot(number, int(value), 0)
-            elif isinstance(value, np.int32):
-                self._builder.PrependInt32Slot(number, int(value), 0)
-            else:
-                self._builder.PrependUOffsetTRelativeSlot(number, value, 0)
-        return int(self._builder.EndObject())
-
-    def tables(self, offsets: Sequence[int]) -> int:
-        self._builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self._builder.PrependUOffsetTRelative(offset)
-        return int(self._builder.EndVector())
-
-    def numbers(self, values: Sequence[float], dtype: str) -> int:
-        return int(self._builder.CreateNumpyVector(np.array(values, dtype)))
-
-    def ints(self, values: Sequence[int]) -> int:
-        return self.numbers(values, "<i4")
-
-    def text(self, text: str) -> int:
-        return int(self._builder.CreateString(text))
-
-    def data(self, data: bytes) -> int:
-        self._builder.Prep(_ALIGNMENT, len(data))  # The driver refuses any other alignment.
-        return int(self._builder.CreateByteVector(data))
-
-    def buffer(self, data: bytes) -> np.int32:
-        if not data:
-            return np.int32(0)
-        self.buffers.append(self.table({0: self.data(data)}))
-        return np.int32(len(self.buffers) - 1)
-
-    def finish(self, root: int) -> bytes:
-        self._builder.Finish(root, b"TFL3")
-        return bytes(self._builder.Output())
-
-
-def _tensor_table(w: _Writer, tensor: _Tensor) -> int:
+def _described(tensor: _Tensor, buffer: int) -> dict[str, object]:
     port = tensor.port
-    fields: dict[int, _Field] = {
-        0: w.ints(port.shape),
-        1: np.int8(_TYPES[port.dtype]),
-        2: w.buffer(tensor.data),
-        3: w.text(port.name),
-    }
-    if port.qparams:
-        scale, zero_point = [port.qparams.scale], [port.qparams.zero_point]
-        fields[4] = w.table({2: w.numbers(scale, "<f4"), 3: w.numbers(zero_point, "<i8")})
-    return w.table(fields)
+    qparams = port.qparams and {"scale": [port.scale], "zero_point": [port.zero_point]}
+    fields = {"name": port.name, "shape": port.shape, "type": _TYPES[port.dtype]}
+    return {**fields, "buffer": buffer, "quantization": qparams}

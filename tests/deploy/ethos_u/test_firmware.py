@@ -13,7 +13,7 @@ import torch
 import tosagen
 from tests.support.judge import export
 from tosagen.deploy.ethos_u.self_test import self_test_call
-from tosagen.deploy.ethos_u.stream.interpreter import execute
+from tosagen.deploy.ethos_u.stream.interpreter import CommandStream
 from tosagen.deploy.ethos_u.stream_check import random_call
 
 pytestmark = pytest.mark.vela
@@ -36,7 +36,7 @@ def memory(address, size):
 
 
 def working(stream, regions):
-    execute(stream, regions)
+    CommandStream(stream).execute(regions)
     return 0
 
 
@@ -148,7 +148,7 @@ def test_the_self_test_names_an_output_with_one_wrong_bit(image, compiled):
     last = compiled["cell"].npu.outputs[2]
 
     def faulty(stream, regions):
-        execute(stream, regions)
+        CommandStream(stream).execute(regions)
         regions[last.region][last.offset + last.size - 1] ^= 1
         return 0
 

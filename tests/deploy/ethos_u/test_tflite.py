@@ -6,7 +6,7 @@ import torch
 
 import tosagen
 from tosagen.backend.reference.model import ReferenceModel
-from tosagen.deploy.ethos_u.stream.interpreter import execute
+from tosagen.deploy.ethos_u.stream.interpreter import CommandStream
 
 schema = pytest.importorskip("tflite_micro.tensorflow.lite.micro.python.schema_py_generated")
 pytestmark = pytest.mark.vela
@@ -28,7 +28,7 @@ class Interpreter:
             if offset < 0:
                 offset = data.ctypes.data - start
             else:
-                assert data is None
+                assert not data.size
                 data = arena[offset : offset + np.prod(tensor.shape, dtype=int) * dtype.itemsize]
             assert offset % 16 == 0
             self.tensors.append(data.view(dtype).reshape(tensor.shape))
@@ -42,7 +42,7 @@ class Interpreter:
         assert (code.customCode, bytes(operator.customOptions)) == (b"ethos-u", b"\1\4\1")
         stream, *bases = (self.tensors[index] for index in [*operator.inputs, *operator.outputs])
         regions = [base.reshape(-1).view(np.uint8) for base in bases[:8]]
-        execute(stream.tobytes(), dict(enumerate(regions)))
+        CommandStream(stream.tobytes()).execute(dict(enumerate(regions)))
         return [self.tensors[index] for index in self.graph.outputs]
 
 

@@ -66,8 +66,3 @@ class CommandStream:
                     f" for {self.hardware.name}"
                 )
         raise StreamError("the command stream ends without a STOP")
-
-
-def execute(payload: bytes, regions: Mapping[int, Region]) -> None:
-    """Run a payload once. See `CommandStream.execute`."""
-    CommandStream(payload).execute(regions)

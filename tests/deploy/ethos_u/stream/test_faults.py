@@ -9,7 +9,7 @@ import pytest
 from tests.support.vela import U55, U85, compile_for
 from tosagen.deploy.ethos_u.stream.archive import VelaArchive
 from tosagen.deploy.ethos_u.stream.errors import StreamError
-from tosagen.deploy.ethos_u.stream.interpreter import execute
+from tosagen.deploy.ethos_u.stream.interpreter import CommandStream
 
 MODELS = pytest.importorskip("tests.deploy.ethos_u.stream.tflite_models").MODELS
 pytestmark = pytest.mark.vela
@@ -82,7 +82,9 @@ def test_a_changed_bit_raises_nothing_but_a_stream_error(data):
         stream = bytearray(archive.command_stream)
         stream[random.integers(len(stream))] ^= 1 << random.integers(8)
         try:
-            execute(bytes(stream), {0: archive.weights, 1: bytearray(archive.scratch_size)})
+            CommandStream(bytes(stream)).execute(
+                {0: archive.weights, 1: bytearray(archive.scratch_size)}
+            )
         except StreamError:
             stopped += 1
     assert 0 < stopped < 300
@@ -99,8 +101,8 @@ def test_it_runs_in_the_callers_memory(data):
     (source,), (target,), scratch = archive.inputs, archive.outputs, bytearray(archive.scratch_size)
     scratch[source.offset : source.offset + source.size] = CODES.tobytes()
     with pytest.raises(StreamError, match=r"writes .* which is read-only"):
-        execute(archive.command_stream, {0: archive.weights, 1: bytes(scratch)})
-    execute(archive.command_stream, {0: archive.weights, 1: scratch})
+        CommandStream(archive.command_stream).execute({0: archive.weights, 1: bytes(scratch)})
+    CommandStream(archive.command_stream).execute({0: archive.weights, 1: scratch})
     assert scratch[target.offset :][: target.size] == archive.run([CODES])[0].tobytes()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tosagen.deploy.ethos_u.stream.interpreter import execute
+from tosagen.deploy.ethos_u.stream.interpreter import CommandStream
 from tosagen.deploy.ethos_u.stream.memory import noise
 
 schema = pytest.importorskip("tflite_micro.tensorflow.lite.micro.python.schema_py_generated")
@@ -40,5 +40,5 @@ def test_keyword_spotting(name):
 
     stream, *regions = map(memory, [*operator.inputs, *operator.outputs])
     memory(graph.inputs[0])[:] = list(c_array(header.with_name("input.h")))
-    execute(stream, dict(enumerate(regions)))
+    CommandStream(stream).execute(dict(enumerate(regions)))
     assert memory(graph.outputs[0]).tobytes() == c_array(header.with_name("output.h"))

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property, partial
 
-import torch
 from torch.fx import GraphModule, Node
 
 from tosagen.generated.enums import DType
@@ -24,6 +23,8 @@ from tosagen.quantization.allocate.widening import multiplying_modules
 from tosagen.quantization.noise import Costs
 from tosagen.quantization.observe.attention import AttentionLoss
 from tosagen.quantization.observe.calibration import Calibration
+from tosagen.quantization.observe.meters import Meters
+from tosagen.quantization.observe.results import FloatResults
 from tosagen.quantization.observe.samples import Ordered
 from tosagen.quantization.observe.sensitivity import Gains
 from tosagen.quantization.observe.statistics import ChannelMeter, Observed
@@ -56,9 +57,7 @@ class Pipeline:
         self.samples, self.spec, self.ports = samples, spec, ports
         self._techniques, self._others, self._has_unseen = techniques, others, has_unseen
         self.model = model = copy_of(prepared)
-        self.costs = Costs(model.graph, spec)
-        self.float_results: dict[int, Sequence[object]] = {}
-        """Those of the observed samples, from before any channel was changed."""
+        self.costs, self._meters = Costs(model.graph, spec), Meters()
         if techniques.splitting:
             separate_projections(model, pins)
         transform = Transform(model.graph, pins, settings, spec, self.costs, techniques)
@@ -76,24 +75,29 @@ class Pipeline:
         for (node, _), meter in meters.items():
             watchers[node].append(meter.observe)
         count = self.samples.enough_for(meters)
-        self.float_results = dict(self.samples.run(self.model, watchers, "Observing", count))
+        self.float_results = FloatResults(
+            self.samples.run(self.model, watchers, "Observing", count)
+        )
         observed = {key: seen for key, meter in meters.items() if (seen := meter.result())}
         return observed, attention.noise()
 
     def allocate(self, settings: Settings) -> Plan:
         """Choose where tensors are quantised, and each one's width and range."""
-        model, techniques = copy_of(self.model), self._techniques
+        model, techniques, meters = copy_of(self.model), self._techniques, self._meters
         annotation = Annotation(model.graph, settings, self.spec, self._pins, self.ports)
-        calibration, correction = Calibration(annotation), BiasCorrection(model, annotation)
-        wide = WideTensors(annotation, calibration, self.spec)
-        watchers = merged(merged(calibration.watchers, correction.watchers), wide.watchers)
-        peaks = {at: _peak(y) for at, y in self.samples.run(model, watchers, "Calibrating")}
-        for sample in self._others:
-            next(Runner(model).run([sample], calibration.watchers))
+        calibration, of_ranges = Calibration(annotation, meters), meters.waiting()
+        correction = BiasCorrection(model, annotation, meters)
+        wide = WideTensors(annotation, calibration, meters, self.spec)
+        if (watchers := merged(of_ranges, meters.waiting())) or not self.float_results.peaks:
+            for index, results in self.samples.run(model, watchers, "Calibrating"):
+                self.float_results.add(index, results)
+        for sample in self._others if of_ranges else ():
+            next(Runner(model).run([sample], of_ranges))
+        calibration.note_rows()
         all_qparams = calibration.all_qparams(self._has_unseen, techniques.clipping)
         if techniques.wide_tensors:
             all_qparams |= wide.chosen(all_qparams, self.costs)
-        return Plan(model, annotation, all_qparams, correction, peaks, settings)
+        return Plan(model, annotation, all_qparams, correction, settings)
 
     def finish(self, plan: Plan) -> GraphModule:
         model = self.rounding.finish(plan)
@@ -126,8 +130,3 @@ class Pipeline:
     @cached_property
     def gains(self) -> Gains:
         return Gains(self.model, self.samples)
-
-
-def _peak(results: Sequence[object]) -> float:
-    floats = (y for y in results if isinstance(y, torch.Tensor) and y.is_floating_point())
-    return max((abs(float(end)) for y in floats if y.numel() for end in y.aminmax()), default=0.0)

@@ -47,6 +47,4 @@ class Plan:
     annotation: Annotation
     all_qparams: Mapping[str, QParams]
     correction: BiasCorrection
-    peaks: Mapping[int, float]
-    """The largest size among each sample's float outputs."""
     settings: Settings

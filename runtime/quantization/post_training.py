@@ -148,7 +148,7 @@ class PostTraining:
             raise TosagenError(str(shortfall))
         if best.widening:
             _LOG.warning("%s", what_was_widened(plain, best, judge.goal))
-        if best.has_int4 and (verdict := judge.measure(best.model, best.peaks)):
+        if best.has_int4 and (verdict := judge.measure(best.model)):
             _LOG.warning("With the noise of its int4 weights, %s.", verdict.worst)
         program = self._program(best.model)
         chosen = {path: setting.changes(settings.default) for path, setting in best.chosen.items()}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -43,7 +43,6 @@ class Trial:
     model: GraphModule
     verdict: Verdict
     has_int4: bool
-    peaks: Mapping[int, float]
 
 
 class Search:
@@ -144,9 +143,9 @@ class Search:
         plan = self._allocate(widening)
         has_int4 = any(site.largest < 127 for site in plan.annotation.weights.values())
         model = self._pipeline.finish(plan)
-        verdict = self._judge.measure(model, plan.peaks, own_weights=has_int4)
+        verdict = self._judge.measure(model, own_weights=has_int4)
         chosen = self._settings.widened(self._graph, widening)
-        return Trial(widening, chosen, model, verdict, has_int4, plan.peaks)
+        return Trial(widening, chosen, model, verdict, has_int4)
 
 
 def _next_count(

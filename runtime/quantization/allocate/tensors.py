@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 
 import torch
 from torch.fx import Node
@@ -20,6 +19,7 @@ from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.noise import Costs, elements, rounding_noise
 from tosagen.quantization.observe.calibration import HEADROOM, Calibration
+from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.samples import MIN_SAMPLES
 from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
 from tosagen.tosa.targets.specification import TosaSpecification
@@ -33,28 +33,31 @@ _KEPT = 1021
 
 
 class WideTensors:
-    """Its `watchers` measure the usual power of each int8 tensor that could have 16 bits."""
+    """Asks `meters` for the usual power of each int8 tensor that could have 16 bits."""
 
     def __init__(
-        self, annotation: Annotation, calibration: Calibration, spec: TosaSpecification
+        self,
+        annotation: Annotation,
+        calibration: Calibration,
+        meters: Meters,
+        spec: TosaSpecification,
     ) -> None:
         self._annotation, self._calibration = annotation, calibration
         has_tables = spec.supports("TABLE", input1=DType.INT16)
         self._kinds = _ARITHMETIC | _SMOOTH if has_tables else _ARITHMETIC
         sharing = Counter(calibration.leaders[site.group] for _, site in annotation.sites())
-        self._values: dict[Node, list[torch.Tensor]] = {
-            node: []
+        self._values = {
+            node: meters.of([node], _SomeValues)
             for node, site in annotation.outputs.items()
             if site.dtype == torch.int8 and sharing[site] == 1 and not site.hint.masks
             if self._can_be_wide(node)
         }
-        self.watchers = {node: [partial(_keep, kept)] for node, kept in self._values.items()}
 
     def chosen(self, all_qparams: Mapping[str, QParams], costs: Costs) -> dict[str, QParams]:
         """The quantisation of each group that is widened."""
         wide = {}
         for node, kept in self._values.items():
-            site, values = self._annotation.outputs[node], torch.cat(kept)
+            site, values = self._annotation.outputs[node], torch.cat(kept.parts)
             values = values.clamp(site.hint.low, site.hint.high)
             if len(values) < MIN_ROWS:
                 continue
@@ -84,6 +87,10 @@ class WideTensors:
         )
 
 
-def _keep(kept: list[torch.Tensor], x: torch.Tensor) -> None:
-    if len(kept) < MIN_SAMPLES or sum(map(len, kept)) < MIN_ROWS:
-        kept.append(x.reshape(-1)[:: x.numel() // _KEPT | 1].clone())
+class _SomeValues:
+    def __init__(self) -> None:
+        self.parts: list[torch.Tensor] = []
+
+    def observe(self, x: torch.Tensor) -> None:
+        if len(self.parts) < MIN_SAMPLES or sum(map(torch.numel, self.parts)) < MIN_ROWS:
+            self.parts.append(x.reshape(-1)[:: x.numel() // _KEPT | 1].clone())

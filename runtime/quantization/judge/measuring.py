@@ -22,6 +22,7 @@ from tosagen.pytorch.graphs.running import Sample
 from tosagen.pytorch.qdq.masks import hidden
 from tosagen.pytorch.streams import closed_loop, judged_outputs, stepwise
 from tosagen.quantization.observe.hints import Masks
+from tosagen.quantization.observe.results import FloatResults
 from tosagen.quantization.observe.samples import MIN_SAMPLES, Ordered, progress
 from tosagen.quantization.prepare.masks import MaskAnalysis
 
@@ -66,7 +67,7 @@ class Verdict(list[Finding]):
 
 
 class Judge:
-    """The first case is the calibration samples. No output is kept from one sample to the next."""
+    """The first case is the calibration samples."""
 
     def __init__(
         self,
@@ -75,10 +76,9 @@ class Judge:
         feedback: Mapping[int, int],
         goal: float,
         samples: Ordered,
-        known: Mapping[int, Sequence[Any]],
+        floats: FloatResults,
     ) -> None:
-        """`known` holds the float results of some calibration samples, by their index."""
-        self._samples = samples
+        self._samples, self._floats = samples, floats
         self.cases, self.feedback, self.goal, self._model = cases, feedback, goal, model
         results = results_of(model.graph)
         ports = [place for place, y in enumerate(results) if not isinstance(y, str | None)]
@@ -86,29 +86,20 @@ class Judge:
         self._names = {place: f"output{ports.index(place)}" for place in places}
         nodes = [node for _, node in _measured(model, places)]
         is_known = not samples.is_stream and all(node in results for node in nodes)
-        self._known = {
-            index: [given[results.index(node)] for node in nodes]
-            for index, given in known.items()
-            if is_known
-        }
+        self._known_places = list(map(results.index, nodes)) if is_known else []
 
-    def measure(
-        self, quantized: GraphModule, peaks: Mapping[int, float], own_weights: bool = False
-    ) -> Verdict:
-        """`peaks` holds the size of each calibration sample's outputs.
-
-        With `own_weights`, the reference has the rounded weights too, and so their noise is free.
-        """
+    def measure(self, quantized: GraphModule, own_weights: bool = False) -> Verdict:
+        """With `own_weights`, the reference has the rounded weights too, so their noise is free."""
         reference = _with_float_activations(quantized) if own_weights else self._model
         runs = [_Run(model, list(self._names), self.feedback) for model in (quantized, reference)]
         analysis, tensors = MaskAnalysis(self._model.graph), _measured(self._model, [*self._names])
         masks = [analysis.of(node) for _, node in tensors]
-        verdict = Verdict()
+        verdict, peaks = Verdict(), self._floats.peaks
         for case in self.cases if tensors else ():
             tally = _Tally(case, [(place, self._names[place]) for place, _ in tensors], masks)
             for stream in case.streams:
                 order, first_look = list(range(len(stream))), len(stream)
-                known = self._known if case is self.cases[0] and not own_weights else {}
+                known = self._known() if case is self.cases[0] and not own_weights else {}
                 if case is self.cases[0] and not self._samples.is_stream and not case.outliers:
                     largest = max(peaks, key=peaks.__getitem__)
                     order = list(dict.fromkeys([largest, *self._samples.order]))
@@ -123,6 +114,11 @@ class Judge:
                         first_look = len(order)
             verdict += tally.verdict()
         return verdict
+
+    def _known(self) -> dict[int, list[Any]]:
+        """The measured tensors of some calibration samples, if all of them are outputs."""
+        places, known = self._known_places, self._floats.known
+        return {index: [known[index][at] for at in places] for index in known if places}
 
 
 class _Run:

@@ -11,12 +11,13 @@ from torch.fx import Node
 
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import name
-from tosagen.pytorch.graphs.running import Watcher
 from tosagen.pytorch.qdq.qparams import QParams
+from tosagen.pytorch.qdq.rows import note_smallest_row
 from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.allocate.placement import Site
+from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.ranges import Range
-from tosagen.quantization.observe.rows import row_watchers
+from tosagen.quantization.observe.rows import SmallestRow
 from tosagen.quantization.transform.channels import example_shape
 
 HEADROOM = 2.0
@@ -24,30 +25,36 @@ HEADROOM = 2.0
 
 
 class Calibration:
-    """Its `watchers` measure the range of each group of sites."""
+    """Asks `meters` for the range of each group of sites, and for the smallest row of each norm."""
 
-    def __init__(self, annotation: Annotation) -> None:
+    def __init__(self, annotation: Annotation, meters: Meters) -> None:
         sites = annotation.sites()
         self.leaders = _leaders(sites)
-        self.ranges = {leader: Range(leader.hint, leader.dtype) for leader in self.leaders.values()}
+        members = defaultdict[Site, set[Node]](set)
         self._tokens, tokens = defaultdict[Site, int](int), _tokens(annotation.placement.nodes)
         self._spare = set[Site]()
         for node, site in sites:
             leader = self.leaders[site.group]
+            members[leader].add(node)
             self._tokens[leader] = max(self._tokens[leader], tokens.get(node, 1))
             if annotation.has_spare_bits(node):
                 self._spare.add(leader)
-        self.watchers: defaultdict[Node, list[Watcher]] = defaultdict(list)
-        for node, leader in dict.fromkeys((n, self.leaders[site.group]) for n, site in sites):
-            self.watchers[node].append(self.ranges[leader].observe)
+        self.ranges = {
+            leader: meters.find(nodes, Range, leader.hint, True)
+            or meters.of(nodes, Range, leader.hint, leader.dtype == torch.int8)
+            for leader, nodes in members.items()
+        }
         for node, site in annotation.outputs.items():
             if name(node) in ops.LOG_SOFTMAXES:
                 scores = annotation.placement.site_of(node.all_input_nodes[0], node)
                 if scores and (of_scores := self.leaders.get(scores.group)):
                     self.ranges[self.leaders[site.group]].scores = self.ranges[of_scores]
-        for graph in {node.graph for node, _ in sites}:
-            for node, watcher in row_watchers(graph):
-                self.watchers[node].append(watcher)
+        norms = (node for node in annotation.placement.nodes if name(node) in ops.NORMS)
+        self._rows = {norm: SmallestRow.of(norm, meters) for norm in norms}
+
+    def note_rows(self) -> None:
+        for norm, row in self._rows.items():
+            note_smallest_row(norm, row.size)
 
     def all_qparams(self, has_unseen: bool, clips: bool) -> dict[str, QParams]:
         """Quantise each group. With `has_unseen`, every int16 range has headroom."""
@@ -57,7 +64,7 @@ class Calibration:
             has_room = leader.dtype == torch.int16 and (has_unseen or leader in self._spare)
             reach = HEADROOM * peak * has_room
             reach = reach if clips else max(reach, nextafter(peak, inf))
-            chosen[leader] = leader.fixed or seen.qparams(weight, weight, reach)
+            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, weight, reach)
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 

@@ -30,14 +30,14 @@ _Doubles = NDArray[np.float64]
 
 
 class Range:
-    """Keeps the extremes of the tensors that it observes and, for int8, a histogram of tails."""
+    """Keeps the extremes of the tensors that it observes. Only one that `clips` can serve int8."""
 
-    def __init__(self, hint: RangeHint, dtype: torch.dtype) -> None:
+    def __init__(self, hint: RangeHint, clips: bool) -> None:
         self.low, self.high = inf, -inf
         self.scores: Range | None = None
         """For a log-softmax, its operand's range. Results are masks only if that held masks."""
-        self._hint, self._dtype, self._has_masks = hint, dtype, False
-        self._clips = dtype == torch.int8 and not hint.masks
+        self._hint, self._has_masks = hint, False
+        self._clips = clips and not hint.masks
         self._whole, self._sizes = True, np.zeros(len(_SQUARES))
         """About how many values have each of float32's exponents."""
         self._unclipped = inf, -inf
@@ -99,7 +99,11 @@ class Range:
                 self._count_pending()
 
     def qparams(
-        self, low_weight: float = 1.0, high_weight: float = 1.0, reach: float = 0.0
+        self,
+        dtype: torch.dtype,
+        low_weight: float = 1.0,
+        high_weight: float = 1.0,
+        reach: float = 0.0,
     ) -> QParams:
         """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
 
@@ -107,7 +111,7 @@ class Range:
         is beyond all that was seen, the range grows to it.
         """
         self._take_small()
-        dtype, low, high = self._dtype, min(self.low, 0.0), max(self.high, 0.0)
+        low, high = min(self.low, 0.0), max(self.high, 0.0)
         masks = self._hint.masks
         if (
             masks
@@ -125,7 +129,7 @@ class Range:
             low = max(self._unclipped[0], hint.low)
         elif reach > (peak := max(-low, high)) and not masks:
             low, high = low * reach / peak, high * reach / peak
-        elif self._clips and self.low < self.high:
+        elif dtype == torch.int8 and self._clips and self.low < self.high:
             low, high = self._least_error_range(low_weight, high_weight)
         if dtype != torch.int8:
             return QParams.of(dtype, _as_scale(max(-low, high) / (torch.iinfo(dtype).max + 0.5)))

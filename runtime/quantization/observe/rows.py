@@ -1,40 +1,43 @@
-"""Measuring the smallest row that each norm meets, so that the lowering keeps it precise."""
+"""Measuring the smallest row that a norm meets, so that the lowering keeps it precise."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from math import inf, prod
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Node
 
-from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import arguments, name
-from tosagen.pytorch.qdq.rows import note_smallest_row
+from tosagen.quantization.observe.meters import Meters
 
 
-def row_watchers(graph: Graph) -> Iterator[tuple[Node, Callable[[torch.Tensor], None]]]:
-    """Give the operand of each norm, with a watcher for its values."""
-    for node in graph.nodes:
-        if name(node) in ops.NORMS:
-            yield node.args[0], _SmallestRow(node)
+class SmallestRow:
+    """A row is the last `axes` axes, or else one of `groups` parts of an item."""
 
+    def __init__(self, axes: int, groups: int | None, centres: bool, eps: float) -> None:
+        self._axes, self._groups, self._centres, self._eps = axes, groups, centres, eps
+        self._size = inf
 
-class _SmallestRow:
-    def __init__(self, norm: Node) -> None:
-        self._norm, self._given, self._size = norm, arguments(norm), inf
+    @classmethod
+    def of(cls, norm: Node, meters: Meters) -> SmallestRow:
+        given = arguments(norm)
+        axes = len(given.get("normalized_shape", ()))
+        groups, centres = given.get("num_groups", given.get("group")), name(norm) != "rms_norm"
+        return meters.of(norm.all_input_nodes[:1], cls, axes, groups, centres, given["eps"] or 0)
 
-    def __call__(self, x: torch.Tensor) -> None:
-        given = self._given
-        if "normalized_shape" in given:
-            length = prod(x.shape[-len(given["normalized_shape"]) :])
-        else:
-            length = prod(x.shape[1:]) // given.get("num_groups", given.get("group", x.shape[1]))
+    def observe(self, x: torch.Tensor) -> None:
         if not x.numel():
             return
+        if self._axes:
+            length = prod(x.shape[-self._axes :])
+        else:
+            length = prod(x.shape[1:]) // (self._groups or x.shape[1])
         rows = x.reshape(-1, length)
         squares = torch.linalg.vector_norm(rows, dim=1).square() / length
-        if name(self._norm) != "rms_norm":
-            squares = (squares - rows.mean(1).square()).clamp(min=0)
-        self._size = min(self._size, (float(squares.min()) + (given["eps"] or 0)) ** 0.5)
-        note_smallest_row(self._norm, self._size if self._size < inf else 0.0)
+        if self._centres:
+            squares = squares - rows.mean(1).square()
+        self._size = min(self._size, (max(float(squares.min()), 0) + self._eps) ** 0.5)
+
+    @property
+    def size(self) -> float:
+        return self._size if self._size < inf else 0.0

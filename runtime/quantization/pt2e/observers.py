@@ -20,7 +20,7 @@ class CalibrationObserver(pt2e.MinMaxObserver):  # type: ignore[misc]
 
     def __init__(self, hint: RangeHint, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._range, self._ran = Range(hint, self.dtype), False
+        self._range, self._ran = Range(hint, self.dtype == torch.int8), False
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         self._range.observe(x.detach().to("cpu", copy=True))  # The model may overwrite x later.
@@ -30,7 +30,7 @@ class CalibrationObserver(pt2e.MinMaxObserver):  # type: ignore[misc]
     def calculate_qparams(self) -> Any:
         if not self._ran:
             raise TosagenError(_NEVER_RUN)
-        qparams = self._range.qparams()
+        qparams = self._range.qparams(self.dtype)
         self.quant_min, self.quant_max = qparams.low, qparams.high
         return torch.tensor([qparams.scale]), torch.tensor([qparams.zero_point])
 

@@ -20,8 +20,8 @@ from tosagen.pytorch.graphs.editing import (
     value,
     varying_nodes,
 )
-from tosagen.pytorch.graphs.running import Watcher
 from tosagen.quantization.allocate.annotation import Annotation, Edge
+from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.rounding.weights import Rounded
 
 _MIN_POSITIONS = 32
@@ -45,9 +45,9 @@ class _Mean:
 
 
 class BiasCorrection:
-    """Its `watchers` see the layers' inputs during calibration. `apply` then adjusts the biases."""
+    """Asks `meters` for the means of the layers' inputs. `apply` then adjusts the biases."""
 
-    def __init__(self, model: GraphModule, annotation: Annotation) -> None:
+    def __init__(self, model: GraphModule, annotation: Annotation, meters: Meters) -> None:
         varying = varying_nodes(model.graph)
         # The calls of one layer, as at each step of a recurrent one, go on sharing their bias.
         self._calls: defaultdict[object, list[Node]] = defaultdict(list)
@@ -56,17 +56,14 @@ class BiasCorrection:
             if is_plain_layer(layer, varying) and layer not in annotation.placement.powers.nodes:
                 site = annotation.weights[weight, layer]
                 self._calls[layer.target, layer.args[1:], layer.kwargs, site].append(layer)
-        self._means: dict[tuple[bool, tuple[Node, ...]], _Mean] = {}
-        self.watchers: defaultdict[Node, list[Watcher]] = defaultdict(list)
-        for rows, sources in dict.fromkeys(map(_inputs, self._calls.values())):
-            mean = self._means[rows, sources] = _Mean(rows)
-            for source in sources:
-                self.watchers[source].append(mean.observe)
+        self._means = [
+            meters.of([n.all_input_nodes[0] for n in calls], _Mean, name(calls[0]) == "linear")
+            for calls in self._calls.values()
+        ]
 
     def apply(self, rounded: Mapping[Edge, Rounded]) -> None:
-        for calls in self._calls.values():
-            layer, mean = calls[0], self._means[_inputs(calls)]
-            given = arguments(layer)
+        for calls, mean in zip(self._calls.values(), self._means, strict=True):
+            layer, given = calls[0], arguments(calls[0])
             if mean.total is None or not mean.count:
                 continue
             excess = rounded[given["weight"], layer].reals().sub_(value(given["weight"]))
@@ -81,7 +78,3 @@ class BiasCorrection:
                 stored = Rewriter(layer).constant(bias)
                 for call in calls:
                     replace_parameters(call, given["weight"], stored)
-
-
-def _inputs(calls: list[Node]) -> tuple[bool, tuple[Node, ...]]:
-    return name(calls[0]) == "linear", tuple(call.all_input_nodes[0] for call in calls)

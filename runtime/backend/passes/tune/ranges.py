@@ -100,10 +100,10 @@ class Ranges:
     def _of_sums(self, operator: Planar) -> Bounds:
         (low, high), steps = self.read_by(operator), centred_weights(operator)
         taps = tuple(i for i, name in enumerate(operator.weight_axes) if name in ("KH", "KW", "M"))
-        total, size = (each.sum(taps, dtype=np.int64) for each in (steps, np.abs(steps)))
-        middle, spread = total * (low + high), size * (high - low)
-        if isinstance(operator, ops.Conv2d):
-            middle, spread = middle.sum(1), spread.sum(1)
+        steps = np.ascontiguousarray(steps)  # NumPy sums whole rows many times faster.
+        total, size = (each.sum(taps, dtype=np.int32) for each in (steps, np.abs(steps)))
+        weighed = "oi,i->o" if isinstance(operator, ops.Conv2d) else "o,o->o"
+        middle, spread = np.einsum(weighed, total, low + high), np.einsum(weighed, size, high - low)
         bias = np.asarray(operator.bias.data, np.int64)
         return (middle - spread) // 2 + bias, (middle + spread) // 2 + bias
 

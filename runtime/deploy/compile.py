@@ -78,7 +78,7 @@ def compile(
     if isinstance(model, Program) or (source and is_tosa_file(source)):
         given: dict[str, Any] = {"calibration": calibration, "validation": validation}
         given |= {"tolerance": tolerance, "verify_seconds": verify_seconds}
-        given |= for_quantize | for_lower
+        given |= for_quantize | {key: x for key, x in for_lower.items() if x is not False}
         compiled.program = retargeted(source or cast(Program, model), spec, **given)
     else:
         if calibration is None and for_quantize:

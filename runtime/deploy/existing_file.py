@@ -33,7 +33,7 @@ def retargeted(
 ) -> Program:
     """The program for `spec`. `ports` and `feedback` supply what its file does not record."""
     for name, value in unusable.items():
-        if value is not None and value is not False:
+        if value is not None:
             raise SettingError(name, "is for an exported program, and this one is already lowered")
     as_it_is = not shapes and not print_after
     if isinstance(model, Program) and model.spec == spec and model.compare_layers and as_it_is:

@@ -169,6 +169,7 @@ def test_a_missing_tool_gets_its_install_command(run, monkeypatch, form, package
         ("model.pt2 --spec TOSA-1.0+INT", "--format raw is for an Ethos-U NPU"),
         ("model.pt2", "--spec must be given"),
         ("model.pt2 --spec TOSA-1.0+FP --format vgf --report a.html", "--report shows"),
+        (f"a.tosa {U55} --per-tensor", "--per-tensor is for an exported program"),
         (f"model.pt2 {U55} --per-tensor", "--per-tensor is for quantising"),
         ("model.pt2 --spec TOSA-1.0+FP --format vgf --optimise Size", "--optimise is Vela's"),
         (f"a.tosa {U55} --tolerance 0", "--tolerance is for an exported program"),

@@ -249,6 +249,15 @@ def test_a_patch_embedding_keeps_16_bits():
 
 
 @pytest.mark.parametrize("largest", [7, 127])
+def test_weights_that_were_rounded_with_one_step_keep_their_codes(largest):
+    reals = randn(12, 30) * torch.linspace(0.2, 1, 12)[:, None]
+    codes = (reals * largest / reals.abs().max()).round()
+    assert torch.equal(round_weights(codes * 0.013, WeightSite(0, largest)).codes.float(), codes)
+    codes[0, codes[0].abs().argmin()] = 0.5
+    assert len(round_weights(codes * 0.013, WeightSite(0, largest)).scales.unique()) > 3
+
+
+@pytest.mark.parametrize("largest", [7, 127])
 def test_compensation_lowers_the_error_on_correlated_inputs(largest):
     weight, mixing, moments = randn(24, 150), randn(20, 150), Moments(150)
     seen, unseen = (randn(2000, 20) @ mixing + 0.3 * randn(2000, 150) for _ in range(2))

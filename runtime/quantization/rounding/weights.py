@@ -30,6 +30,11 @@ def round_weights(
     others = [dim for dim in range(weight.ndim) if dim != site.axis]
     peaks = torch.maximum(weight.amax(others, keepdim=True), -weight.amin(others, keepdim=True))
     scales = (peaks / site.largest).clamp(min=SMALLEST_SCALE)
+    # Weights that were once rounded with one step for all channels keep it. They then stay exact,
+    # and their smaller codes compress better. The peaks rule out nearly all others at little cost.
+    step = scales.max()
+    if scales.numel() > 1 and _are_multiples(peaks, step) and _are_multiples(weight, step):
+        scales = torch.full_like(scales, float(step))
     if site.largest >= _FINE:
         dtype = torch.int8 if site.largest == _FINE else torch.int16
         return Rounded((weight * (1 / scales)).round_().to(dtype), scales)
@@ -45,3 +50,7 @@ def round_weights(
     ]
     scales = tried.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
     return Rounded(codes(scales).to(torch.int8), scales)
+
+
+def _are_multiples(values: torch.Tensor, step: torch.Tensor) -> bool:
+    return torch.allclose((values / step).round() * step, values, rtol=1e-5, atol=0)

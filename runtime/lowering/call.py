@@ -69,11 +69,6 @@ class Call:
         """A quantisation that the result may as well be given at once."""
         return lookahead.destination(self.origin) if self.is_whole_node else None
 
-    @property
-    def unit(self) -> float:
-        """The scale that the result will be brought to, if that is known."""
-        return self.destination.scale if self.destination else 1.0
-
     @cached_property
     def softmax_ahead(self) -> lookahead.SoftmaxAhead | None:
         return lookahead.softmax_ahead(self.origin) if self.is_whole_node else None

@@ -18,13 +18,15 @@ from tosagen.lowering.integer.fixed_point.lookup import (
     interpolate,
     lookup,
 )
-from tosagen.lowering.integer.fixed_point.rescale import rescale
+from tosagen.lowering.integer.fixed_point.rescale import MAX_PRODUCT_SHIFT, rescale
 from tosagen.lowering.maths import Array, Maths, Value
 from tosagen.pytorch.qdq.qparams import WIDE, QParams
 
 _TOP = 2**31
 _COEFFICIENT_BITS = 27
 _MAX_ERROR = 2.0**-15
+_GUARD_BITS = 5
+"""A step of an inverse moves a product by at most this many bits below the product's own step."""
 
 
 def headroom(m: Maths, x: Array) -> Array:
@@ -44,11 +46,18 @@ def _shift_rounding(m: Maths, x: Array, bits: Array | int) -> Array:
     return m.elementwise("ARITHMETIC_RIGHT_SHIFT", [x, bits], round=True)
 
 
-def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool, unit: float = 1.0) -> Fixed:
+def inverse_root(
+    m: Maths,
+    x: Fixed,
+    degree: int,
+    precise: bool,
+    factor: Fixed | None = None,
+    to: QParams | None = None,
+) -> Fixed:
     """`x ** (-1 / degree)` for a degree of 1 or 2, and int32 codes of at least `x.low >= 1`.
 
-    It is good to about 14 bits if `precise`, and otherwise to 8. Its scale is `unit` times a power
-    of two, so that a product with it can reach a wanted scale by a shift alone.
+    It is good to about 14 bits if `precise`, and otherwise to 8. Its product with `factor` reaches
+    the scale of `to` by a shift alone, which is one that a MUL can make if that loses nothing.
     """
     # Such values are one to a row. Laid side by side, they fill an NPU's lanes.
     flat = m.reshape(x.data, (1, -1))
@@ -59,7 +68,9 @@ def inverse_root(m: Maths, x: Fixed, degree: int, precise: bool, unit: float = 1
     mantissa = shift_left(m, flat, exponent * 2 if degree == 2 else exponent)
     root = _of_mantissa(m, mantissa, least, lambda v: (v / least) ** (-1 / degree), precise)
     largest = (x.scale * least / 2 ** (most * degree)) ** (-1 / degree)
-    scale = unit * power_above(largest / WIDE / unit)
+    unit = (to.scale if to else 1.0) / (factor.scale if factor else 1.0)
+    is_spare = to and factor and factor.peak <= 2 ** (MAX_PRODUCT_SHIFT - _GUARD_BITS)
+    scale = unit * power_above(max(largest / WIDE / unit, 2**-MAX_PRODUCT_SHIFT if is_spare else 0))
     root = root.at(m, scale / largest)
     data = _shift_rounding(m, root.data, most - exponent)
     return Fixed.within(m.value(m.reshape(data, x.shape)), scale, 0, 0, root.high)

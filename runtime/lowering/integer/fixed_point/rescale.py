@@ -15,7 +15,7 @@ from tosagen.tosa.graph import Tensor
 Ratio = float | npt.NDArray[np.float64]
 
 _MAX_SHIFT = 62
-_MAX_PRODUCT_SHIFT = 31
+MAX_PRODUCT_SHIFT = 31
 """A MUL of two computed tensors with a longer shift is costly to get right on an NPU."""
 _SATURATING = 2.0**17
 """A result this large saturates int16 and int8, whatever the zero point."""
@@ -86,7 +86,7 @@ def _multiply(m: Maths, x: Tensor, ratio: float) -> Tensor:
     assert isinstance(earlier, ops.Mul)
     (multiplier,), (shift,) = encode(ratio, 31)
     combined = earlier.shift + shift - 30
-    if multiplier == 2**30 and 0 < combined <= _MAX_PRODUCT_SHIFT:
+    if multiplier == 2**30 and 0 < combined <= MAX_PRODUCT_SHIFT:
         return m.builder.mul(earlier.input1, earlier.input2, shift=combined)
     return m.builder.mul(x, m.number(multiplier, x), shift=shift)
 

@@ -49,7 +49,7 @@ def weighted_sum(
     for remainders in rest:
         mixed = combine(m, "ADD", mixed, remainders, mixed.scale)
     with m.graph.attributed_to(weights.origin):
-        inverse = inverse_root(m, weights.sums(m, *parts), 1, precise, call.unit / mixed.scale)
+        inverse = inverse_root(m, weights.sums(m, *parts), 1, precise, mixed, call.destination)
     if alive is not None:
         inverse = inverse.moved(inverse.data * m.cast(alive, torch.int32))
     result = multiply(m, mixed, inverse, reach=1.02 * values.peak * values.scale)

@@ -53,7 +53,7 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
         terms = multiply(m, deviations, deviations).at(m, step)
         sums = m.sum(terms.data, -1, True) + max(round(eps * length / step), 1)
         squares = Fixed.within(m.value(sums), step, 0, 1, 2**31 - 1)
-    inverse = inverse_root(m, squares.times(1 / length), 2, precise, call.unit / deviations.scale)
+    inverse = inverse_root(m, squares.times(1 / length), 2, precise, deviations, call.destination)
     y = multiply(m, deviations, inverse, reach=1.25 * sqrt(length))
     # Every row now has one size, so among 8-bit layers 16 bits are enough again.
     short = length <= _MAX_INT16_LENGTH and (call.analysis.is_8_bit or not precise)

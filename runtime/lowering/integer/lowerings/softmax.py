@@ -49,10 +49,10 @@ class Softmax(Quantized):
     def __post_init__(self) -> None:
         self.shape = self.scores.shape
 
-    def materialize(self, m: Maths, unit: float = 1.0) -> Fixed:
+    def materialize(self, m: Maths, to: QParams | None = None) -> Fixed:
         with m.graph.attributed_to(self.origin):
             terms = self.fine_terms(m)
-            inverse = inverse_root(m, self.sums(m, terms), 1, True, unit / terms.scale)
+            inverse = inverse_root(m, self.sums(m, terms), 1, True, terms, to)
             return replace(multiply(m, terms, inverse, reach=1.01), fits_int16=False)
 
     def gaps(self, m: Maths, offset: float = 0.0) -> Fixed:
@@ -113,7 +113,7 @@ class Softmax(Quantized):
 @integer_lowering(*ops.SOFTMAXES)
 def softmax(call: Call, x: RealTensor, dim: int) -> Quantized:
     pending = Softmax(materialize(call.m, x), dim, call.origin)
-    return pending if call.destination is None else pending.materialize(call.m, call.unit)
+    return pending if call.destination is None else pending.materialize(call.m, call.destination)
 
 
 @integer_lowering(*ops.LOG_SOFTMAXES)

@@ -15,17 +15,22 @@ from tosagen.backend.passes.simplify.fusion import fuse_neighbours
 from tosagen.backend.passes.simplify.propagation import propagate_layouts
 from tosagen.backend.passes.strips.planning import shrink_swellings
 from tosagen.backend.passes.tune.channels import drop_idle_channels
+from tosagen.backend.passes.tune.orientation import column_as_row, turn_images
+from tosagen.backend.passes.tune.planes import sum_planes
 from tosagen.backend.passes.tune.rules import (
-    column_as_row,
+    cast_as_product,
     lone_rescale,
     rows_as_batch,
     slow_strides,
+    thin_depthwise,
     vector_as_column,
     whole_strides,
 )
 from tosagen.backend.passes.tune.sequences import join_steps_in_reverse
 from tosagen.backend.passes.tune.shuffles import depth_to_space
+from tosagen.backend.passes.tune.sums import sums_as_layers
 from tosagen.backend.passes.tune.thin_inputs import fill_input_lanes
+from tosagen.backend.passes.tune.unread import unread_rows
 from tosagen.errors import TosagenError
 from tosagen.tosa.graph import TosaGraph
 
@@ -54,16 +59,19 @@ SIMPLIFY = (
     Pass("tied-constants", share_across_shapes),
     Pass("fusion", fuse_neighbours),
 )
+_RESHAPING = ("unread-rows", "strides", "shuffles", "columns", "thin-inputs", "orientation")
 TUNE = (
     Pass("lone-rescales", Rules(lone_rescale)),
+    Pass("unread-rows", Rules(unread_rows), npu_only=True),
     Pass("idle-channels", drop_idle_channels, npu_only=True),
     Pass("strides", Rules(slow_strides, whole_strides), npu_only=True),
     Pass("shuffles", Rules(depth_to_space), npu_only=True),
     Pass("columns", Rules(column_as_row), npu_only=True),
-    Pass("thin-inputs", Rules(fill_input_lanes), npu_only=True),
-    Pass(
-        "simplify-tuned", _simplify_again, after=("strides", "shuffles", "columns", "thin-inputs")
-    ),
+    Pass("thin-inputs", Rules(fill_input_lanes, thin_depthwise), npu_only=True),
+    Pass("orientation", turn_images, npu_only=True),
+    Pass("simplify-tuned", _simplify_again, after=_RESHAPING),
+    Pass("planes", sum_planes),
+    Pass("sums", sums_as_layers, npu_only=True),
 )
 _REWRITES = ("booleans", "legalize", "products")
 FIT_TO_NPU = (
@@ -76,6 +84,7 @@ FIT_TO_NPU = (
     Pass("strips", shrink_swellings, npu_only=True),
     Pass("legalize-again", LEGALIZE, on_files=True, after=(*_REWRITES, "strips")),
     Pass("sequences", join_steps_in_reverse, npu_only=True),
+    Pass("casts", Rules(cast_as_product), npu_only=True),
     Pass("defects", avoid_defects, npu_only=True, on_files=True),
     Pass("parameters", spread_parameters, npu_only=True, on_files=True),
 )

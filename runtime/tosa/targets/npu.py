@@ -87,6 +87,8 @@ class Tuning:
     """A convolution reads this many input channels at once, however few there are."""
     output_lanes: int
     """This many channels are written at once."""
+    depthwise_lanes: int
+    """A depthwise convolution works on this many channels at once, however few there are."""
     pixels_at_once: int
     """Neighbouring pixels of a row are computed in groups of this many."""
     taps_at_once: int
@@ -103,6 +105,8 @@ class Tuning:
     """int8 operands of ADD are rescaled for free if the coarser is shifted left by this much."""
     int16_sum_shift: int
     """The same for int16."""
+    slow_sums: bool
+    """Whether ADD takes several times as long for each result as a depthwise convolution."""
     rescales_operands: bool
     """Whether elementwise operators rescale narrow operands as they read them."""
     rescales_wide_sums: bool

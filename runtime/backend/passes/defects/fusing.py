@@ -2,6 +2,8 @@
 
 from fractions import Fraction
 
+import numpy as np
+
 from tosagen.backend.passes.layers import Convolution
 from tosagen.backend.passes.rewriter import Rewriter
 from tosagen.generated import ops
@@ -33,6 +35,12 @@ def copy(r: Rewriter, x: Tensor) -> Tensor:
     if not x.rank:
         return r.reshape(copy(r, r.reshape(x, 1)))
     return r.raw.pad(x, [0, 0] * x.rank, 1)  # A convolution would absorb a PAD with zeros.
+
+
+def times_one(r: Rewriter, x: Tensor) -> Tensor:
+    """Widen to int32 with a MUL, which saturates as it should if a RESCALE is fused with it."""
+    one = r.constant(np.ones((1,) * x.rank, np.int8), x.dtype)
+    return r.raw.mul(x, one, shift=0, output=DType.INT32)
 
 
 def is_copy(operator: Operator | None) -> bool:

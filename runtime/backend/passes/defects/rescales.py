@@ -8,6 +8,7 @@ from tosagen.backend.passes.defects.fusing import (
     origin,
     sole_consumer,
     takes_operand_scales,
+    times_one,
 )
 from tosagen.backend.passes.layers import Convolution
 from tosagen.backend.passes.rewriter import Rewriter
@@ -44,14 +45,14 @@ def lost_saturation(r: Rewriter, rescale: ops.Rescale) -> Tensor | None:
             rescale.output_unsigned or _bytes(rescale.output) < _bytes(first.input)
         )
         if will_wrap and first is rescale.input.producer and _widens_int16(first, rescale):
-            return r.again(rescale, input=first.inputs[0], input_zp=0)  # A copy costs more.
+            return r.again(rescale, input=times_one(r, first.inputs[0]))  # A copy costs more.
         if will_wrap or _only_narrows(first) or (offsets and isinstance(first, ops.Rescale)):
             return _apart(r, rescale)
     return None
 
 
 def _widens_int16(cast: Operator, rescale: ops.Rescale) -> bool:
-    """Tell whether a RESCALE could as well read what a CAST before it does."""
+    """Tell whether a MUL could as well do what the CAST before a RESCALE does."""
     types = cast.inputs[0].dtype, rescale.input.dtype
     is_signed = not (rescale.output_unsigned or cast.attributes.get("input_unsigned"))
     return types == (DType.INT16, DType.INT32) and is_signed

@@ -11,6 +11,7 @@ from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
+from tosagen.backend.passes.editing import has_side_effects
 from tosagen.backend.passes.layers import Convolution, Windowed, kernel_of
 from tosagen.generated import ops
 from tosagen.generated.enums import DType
@@ -145,3 +146,18 @@ class Memory:
         if isinstance(producer, ops.Rescale):
             return not isinstance(reader, ops.Add | ops.Sub if is_wide else ops.Clamp | ops.Table)
         return not (is_wide and isinstance(producer, _Scaled) and isinstance(reader, ops.Rescale))
+
+
+def is_plain(graph: TosaGraph) -> bool:
+    """Tell whether `Memory` can estimate a graph."""
+    return all(len(each.outputs) == 1 and not has_side_effects(each) for each in graph.operators)
+
+
+def spare_bytes(graph: TosaGraph, runs: Sequence[Sequence[Operator]]) -> list[int]:
+    """Give how much more each run could hold, from its start to its end, within the same peak."""
+    if not runs or not is_plain(graph):
+        return [0] * len(runs)
+    memory = Memory(graph, cascades=False)
+    places = {operator: at for at, step in enumerate(memory.steps) for operator in step.operators}
+    most, spans = memory.peak(0, len(memory.steps)).size, ([places[o] for o in r] for r in runs)
+    return [most - memory.peak(min(span), max(span) + 1).size for span in spans]

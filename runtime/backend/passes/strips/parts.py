@@ -49,9 +49,9 @@ class Strip:
         for operator in reversed(operators):
             if operator.outputs[0] not in wanted:
                 continue
-            recipe = _recipe(operator, wanted[operator.outputs[0]])
+            recipe = recipe_for(operator, wanted[operator.outputs[0]])
             if recipe is None or not all(
-                _add(wanted, x, read)
+                widen(wanted, x, read)
                 for x, read in zip(operator.operands, recipe.reads, strict=True)
                 if x.producer in inside
             ):
@@ -98,7 +98,7 @@ def even_parts(tensor: Tensor, axis: int, count: int) -> Iterator[Part]:
     return (Part(axis, size * at // count, size * (at + 1) // count) for at in range(count))
 
 
-def _add(wanted: dict[Tensor, Part], x: Tensor, part: Part | None) -> bool:
+def widen(wanted: dict[Tensor, Part], x: Tensor, part: Part | None) -> bool:
     """Widen what is wanted of a tensor, unless that takes all of it or another axis."""
     if part is None or part.start >= part.stop:
         return part is not None
@@ -107,7 +107,7 @@ def _add(wanted: dict[Tensor, Part], x: Tensor, part: Part | None) -> bool:
     return axis == part.axis
 
 
-def _recipe(operator: Operator, part: Part) -> Recipe | None:
+def recipe_for(operator: Operator, part: Part) -> Recipe | None:
     axis, start, stop = part
     if len(operator.outputs) != 1 or not operator.has_constant_parameters:
         return None

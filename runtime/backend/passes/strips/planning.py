@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
-from tosagen.backend.passes.editing import has_side_effects
 from tosagen.backend.passes.layers import Convolution, Windowed, kernel_of
 from tosagen.backend.passes.rewriter import Rewriter, Rules
-from tosagen.backend.passes.strips.memory import Memory
+from tosagen.backend.passes.strips.memory import Memory, is_plain
 from tosagen.backend.passes.strips.parts import Strip, even_parts
 from tosagen.generated import ops
 from tosagen.generated.enums import DType
@@ -36,9 +35,7 @@ class _Run(NamedTuple):
 
 def in_strips(graph: TosaGraph, most_bytes: int) -> bool:
     """Bring the activations within `most_bytes` for the least work, or else as low as they go."""
-    return _is_plain(graph) and _Planner(graph, Memory(graph, True), lambda *_: True).run(
-        most_bytes
-    )
+    return is_plain(graph) and _Planner(graph, Memory(graph, True), lambda *_: True).run(most_bytes)
 
 
 def shrink_swellings(graph: TosaGraph) -> bool:
@@ -47,7 +44,7 @@ def shrink_swellings(graph: TosaGraph) -> bool:
     A resize that an argmax reads is such a run: it has no weights to read again, and little to
     recompute. It aims at twice the graph's largest int8 tensor.
     """
-    if not _is_plain(graph):
+    if not is_plain(graph):
         return False
     memory = Memory(graph, cascades=False)
     largest = max((prod(x.shape) for x in memory.last_read if x.dtype == DType.INT8), default=0)
@@ -149,10 +146,6 @@ class _Planner:
             return r.concat([strip.emit(r) for strip in strips], run.axis)
 
         Rules(joined_strips, where=lambda _, operator: operator in ends)(self._graph)
-
-
-def _is_plain(graph: TosaGraph) -> bool:
-    return all(len(each.outputs) == 1 and not has_side_effects(each) for each in graph.operators)
 
 
 def _work(operator: Operator, shape: Shape) -> float:

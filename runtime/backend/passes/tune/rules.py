@@ -4,12 +4,14 @@ from math import gcd, prod
 
 import numpy as np
 
-from tosagen.backend.passes.layers import Windowed, kernel_of
+from tosagen.backend.passes.defects.fusing import NARROW, consumers, times_one
+from tosagen.backend.passes.layers import kernel_of
 from tosagen.backend.passes.legalize.convolutions import transposed, with_strides_up_to
-from tosagen.backend.passes.legalize.windows import transposed_image
 from tosagen.backend.passes.rewriter import Rewriter
+from tosagen.backend.passes.tune.channels import parameters
+from tosagen.backend.passes.tune.ranges import has_integer_constants
 from tosagen.generated import ops
-from tosagen.generated.enums import DType
+from tosagen.generated.enums import DType, Op
 from tosagen.tosa.graph import Tensor
 
 _MIN_ELEMENTS = 256
@@ -64,10 +66,28 @@ def whole_strides(r: Rewriter, layer: ops.Conv2d) -> Tensor | None:
     )
 
 
-def column_as_row(r: Rewriter, layer: Windowed) -> Tensor | None:
-    """An NPU computes pixels in groups along a row, so an image one pixel wide is transposed."""
-    column = layer.IW == layer.OW == kernel_of(layer)[1] == 1 and layer.IH > 1
-    return transposed_image(r, layer) if column and r.graph.spec.tuning.pixels_at_once > 1 else None
+def thin_depthwise(r: Rewriter, layer: ops.DepthwiseConv2d) -> Tensor | None:
+    """With so few channels that half its lanes idle, CONV2D is faster for all its zeros."""
+    tuning, channels = r.graph.spec.tuning, layer.C
+    is_thin = channels <= tuning.input_lanes and 2 * channels <= tuning.depthwise_lanes
+    if not is_thin or layer.M > 1 or not has_integer_constants(layer) or layer.OH * layer.OW == 1:
+        return None
+    if layer.input.dtype != DType.INT8 or tuning.taps_at_once >= layer.KH * layer.KW:
+        return None
+    weight, _ = parameters(layer, channels)
+    diagonal = np.eye(channels, dtype=bool)[:, None, None]
+    kernel = np.where(diagonal, weight.reshape(layer.KH, layer.KW, channels), layer.weight_zp)
+    return r.again(layer, Op.CONV2D, weight=r.constant(kernel, layer.weight.dtype))
+
+
+def cast_as_product(r: Rewriter, cast: ops.Cast) -> Tensor | None:
+    """An NPU widens by adding zero, which can take twice as long as multiplying by one."""
+    x, y = cast.input, cast.output
+    if x.dtype not in NARROW or y.dtype != DType.INT32 or x.data is not None:
+        return None
+    # The compiler removes the casts around a CONCAT of int16.
+    is_joined = any(isinstance(reader, ops.Concat) for reader in consumers(r, y))
+    return None if is_joined else times_one(r, x)
 
 
 def vector_as_column(r: Rewriter, product: ops.Matmul) -> Tensor | None:

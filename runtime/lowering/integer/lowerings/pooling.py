@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 import torch
 
-from tosagen.generated.enums import DType
 from tosagen.lowering.call import Call
 from tosagen.lowering.floats.nn import pool_windows
 from tosagen.lowering.floats.nn.accumulation import Arithmetic
@@ -26,7 +25,6 @@ from tosagen.pytorch.qdq.qparams import QParams
 
 _MAX_TAPS, _MAX_PLANE = 256, 4096
 """A larger window would make a needlessly large kernel of ones."""
-_BUSY_COLUMNS, _MIN_STAGED_TAPS = 8, 64
 
 
 @integer_lowering(
@@ -70,9 +68,7 @@ def _average(
     uniform = divisors.numel() == 1 and divisors.min() > 0
     x = x.times(1 / float(divisors)) if uniform else x
     whole = [window.spans() for window in windows] == [[range(n)] for n in x.shape[-len(axes) :]]
-    if native and uniform and whole and taps <= _MAX_PLANE:
-        sums = _sum_planes(m, x, len(axes), to)
-    elif native and taps <= _MAX_TAPS:
+    if native and taps <= (_MAX_PLANE if uniform and whole else _MAX_TAPS):
         sums = _sum_by_convolution(m, x, windows, to if uniform else None)
     else:
         sums = _sum_by_reduction(m, x, axes)
@@ -81,30 +77,6 @@ def _average(
     factors = 1 / divisors.double()
     qparams = QParams.covering(torch.int32, 0, float(factors.abs().max()))
     return multiply(m, sums, constant(m, factors, qparams))
-
-
-def _sum_planes(m: Maths, x: Fixed, rank: int, to: QParams | None) -> Fixed:
-    """Channels are laid out as columns, since a lone output pixel leaves most of an NPU idle.
-
-    Where they make only a few columns, the rows are first added up, exactly, in int16.
-    """
-    channels, taps, rows = x.shape[-rank - 1], prod(x.shape[-rank:]), x.shape[-rank]
-    lanes = gcd(channels, m.spec.tuning.output_lanes)
-    sums = x.moved(m.movedim(m.reshape(x.data, (-1, channels, taps)), 1, -1))
-    pays = channels < _BUSY_COLUMNS * lanes and 1 < rows < taps and taps >= _MIN_STAGED_TAPS
-    if pays and m.spec.npu and rows * x.peak < 2**15 and m.supports("CONV2D", input=DType.INT16):
-        sums = _sum_columns(m, sums, rows, lanes, QParams.of(torch.int16, x.scale))
-        taps //= rows
-    sums = _sum_columns(m, sums, taps, lanes, to)
-    return sums.moved(m.reshape(sums.data, x.shape[:-rank] + (1,) * rank))
-
-
-def _sum_columns(m: Maths, x: Fixed, rows: int, lanes: int, to: QParams | None) -> Fixed:
-    """View each of a batch as an image of these rows and channels, and add up its rows."""
-    image = x.moved(m.movedim(m.reshape(x.data, (x.shape[0], rows, -1, lanes)), -1, 1))
-    windows = pool_windows.adaptive_windows(image.data, 2, [1, image.shape[-1]])
-    sums = _sum_by_convolution(m, image, [w for w in windows if isinstance(w, Window)], to)
-    return sums.moved(m.movedim(sums.data, 1, -1))
 
 
 def _sum_by_convolution(m: Maths, x: Fixed, windows: Sequence[Window], to: QParams | None) -> Fixed:

@@ -112,3 +112,15 @@ def test_close_scores_stay_apart_beside_huge_ones():
     x, y = torch.tensor([[127.0, 1.0] * 4]), torch.tensor([[127.0, 0.0] * 4, [127.0, 1.0] * 4])
     y[1, 2:] = y[0, 2:]
     assert_accurate(lambda x, y: (x @ y.T).softmax(1), (x, y), 35)
+
+
+@pytest.mark.parametrize(
+    ("norm", "shape"), [(nn.BatchNorm1d, (24, 3)), (nn.BatchNorm2d, (2, 3, 30, 20))]
+)
+def test_a_batch_norm_that_tracks_no_statistics(norm, shape):
+    """Even after eval(), it normalises by the statistics of its input."""
+    model = norm(3, track_running_stats=False).eval()
+    nn.init.uniform_(model.weight, 0.5, 1.5)
+    nn.init.normal_(model.bias)
+    x = (torch.randn(shape).movedim(1, -1) + torch.tensor([-1.0, 0, 2])).movedim(-1, 1)
+    assert_accurate(model, (x.contiguous(),), 32)

@@ -85,7 +85,17 @@ def test_empty_tensors():
     assert "no empty tensors" in refusal(lambda x: x[:0], [torch.randn(2, 3)])
 
 
-@pytest.mark.parametrize("model", [nn.BatchNorm1d(3), nn.Dropout(), Function(torch.rand_like)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.BatchNorm1d(3),
+        nn.Dropout(),
+        nn.RReLU(),
+        Function(torch.rand_like),
+        Function(lambda x: torch.native_dropout(x, 0.5, None)[0]),
+        Function(lambda x: nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1)),
+    ],
+)
 def test_training_mode_and_randomness(model):
     assert "eval()" in refusal(model.train(), [torch.randn(2, 3)])
 

@@ -9,7 +9,6 @@ import torch
 from tosagen.errors import UnsupportedError
 from tosagen.lowering.call import Call, Outcome
 from tosagen.lowering.floats.nn.attention import group_heads, ungroup_heads
-from tosagen.lowering.floats.nn.dropout import refuse_training
 from tosagen.lowering.integer.fixed_point.arithmetic import combine, multiply, scaled
 from tosagen.lowering.integer.fixed_point.constants import QuantizedConstant, reals_of
 from tosagen.lowering.integer.fixed_point.fixed import Fixed, Quantized, RealTensor
@@ -90,12 +89,10 @@ def attention(
     key: RealTensor,
     value: RealTensor,
     attn_mask: RealTensor | None,
-    dropout_p: float,
     is_causal: bool,
     scale: float | None,
 ) -> Outcome:
     m = call.m
-    refuse_training("attention dropout", dropout_p != 0)
     if not (
         isinstance(query, Quantized) and isinstance(key, Quantized) and isinstance(value, Quantized)
     ):

@@ -8,8 +8,8 @@ from math import ceil, log2, prod, sqrt
 
 import torch
 
-from tosagen.errors import UnsupportedError
 from tosagen.lowering.call import DECLINED, Call, Outcome
+from tosagen.lowering.floats.nn.dropout import refuse_training
 from tosagen.lowering.integer.fixed_point.arithmetic import combine, multiply, multiply_codes, total
 from tosagen.lowering.integer.fixed_point.constants import materialize, reals_of
 from tosagen.lowering.integer.fixed_point.fixed import Fixed, RealTensor, power_above
@@ -137,8 +137,12 @@ def group_norm(
 def batch_norm(
     call: Call, x: RealTensor, weight: RealTensor | None, bias: RealTensor | None, eps: float
 ) -> Outcome:
-    if call.named("training"):
-        raise UnsupportedError("the batch norm is in training mode; call eval() before exporting")
+    if call.named("running_mean") is None:  # It uses the batch's statistics, even after eval().
+        m, fixed = call.m, materialize(call.m, x)
+        rows = fixed.moved(m.movedim(fixed.data, 1, 0))
+        y = normalize(call, rows, prod(rows.shape[1:]), eps, centre=True)
+        return _affine(m, y.moved(m.movedim(y.data, 0, 1)), weight, bias, _channels(x))
+    refuse_training("batch norm", call.named("training"))
     mean, variance = (reals_of(call.named(f"running_{name}")) for name in ("mean", "var"))
     gain, offset = reals_of(1 if weight is None else weight), reals_of(0 if bias is None else bias)
     if mean is None or variance is None or gain is None or offset is None:

@@ -106,6 +106,7 @@ class TosaGraph:
         """What VARIABLE declared, by name, with any initial value as `data`."""
         self._numbers: Iterator[int] = parent._numbers if parent else count()
         self._small_constants: dict[tuple[str, Shape, bytes], Tensor] = {}
+        self._integers: dict[tuple[tuple[int, ...], DType], Tensor] = {}
 
     def __str__(self) -> str:
         return graph_text(self)
@@ -133,6 +134,14 @@ class TosaGraph:
         if key not in self._small_constants:
             self._small_constants[key] = self._define(None, data.shape, dtype, data)
         return self._small_constants[key]
+
+    def add_integers(self, items: tuple[int, ...], dtype: DType) -> Tensor:
+        """Add a constant of rank 1. Converting one again would cost more than its operator."""
+        if (tensor := self._integers.get((items, dtype))) is None:
+            tensor = self.add_const((len(items),), dtype, items)
+            if len(items) <= _SHARED_CONSTANT_SIZE:
+                self._integers[items, dtype] = tensor
+        return tensor
 
     def add_intermediate(
         self, shape: Sequence[int], dtype: DType, name: str | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from tosagen.tosa.operators.parameters import Constant, Member
 from tosagen.tosa.operators.type_rows import lacking
 
 _UNSIGNED_BITS = {DType.INT8: 8, DType.INT16: 16}
-_CACHED_LENGTH = 16
 
 
 class ValueChecks:
@@ -114,10 +112,8 @@ class ValueChecks:
 
     def integers(self, name: str, value: Any, dtype: DType = DType.INT32) -> list[int]:
         """Give a flat list of integers, each of which fits in `dtype`."""
-        if type(value) in (tuple, list) and all(type(item) is int for item in value):
-            low, high = INTEGER_RANGES.get(dtype, (0, -1))
-            if not value or (low <= min(value) and max(value) <= high):
-                return list(value)
+        if type(value) in (tuple, list) and _fit(value, dtype):
+            return list(value)
         array = self.data(name, value)
         storage = dtype if dtype in INTEGER_RANGES else DType.INT64
         items: list[int] = self.fitted(name, array, storage, (array.size,)).tolist()
@@ -158,11 +154,11 @@ class ValueChecks:
             return value
         if unsigned and dtype in _UNSIGNED_BITS:
             value = self._signed(name, value, dtype)
-        items = value if isinstance(value, list | tuple) else [value]
-        if dtype in INTEGER_RANGES and all(type(item) is int for item in items):
-            return self._short_constant(tuple(self.integers(name, items, dtype)), dtype)
+        items: Any = value if isinstance(value, (list, tuple)) else [value]
+        if dtype in INTEGER_RANGES and _fit(items, dtype):
+            return self.graph.add_integers(tuple(items), dtype)
         if type(value) is int and value == 0:
-            return self._short_constant((0,), dtype)
+            return self.graph.add_integers((0,), dtype)
         array = self.data(name, value)
         shape = array.shape or (1,)
         return self.graph.add_const(shape, dtype, self.fitted(name, array, dtype, shape))
@@ -180,16 +176,12 @@ class ValueChecks:
             bits = (extreme if extreme >= 0 else ~extreme).bit_length()
             if bits > self.level.get("MAX_LOG2_SIZE", bits):
                 raise self._over_level(f"{name} holds {extreme}", bits, "MAX_LOG2_SIZE")
-        return self._short_constant(tuple(items), DType.SHAPE)
+        return self.graph.add_integers(tuple(items), DType.SHAPE)
 
     def shape_values(self, name: str, values: object) -> list[Tensor]:
         if not isinstance(values, list | tuple):
             raise self.error(f"{name} must be a list of shapes, not {values!r}")
         return [self.shape_value(name, value) for value in values]
-
-    def _short_constant(self, items: tuple[int, ...], dtype: DType) -> Tensor:
-        values = _shared_array(items, dtype) if len(items) <= _CACHED_LENGTH else items
-        return self.graph.add_const((len(items),), dtype, values)
 
     def _signed(self, name: str, value: object, dtype: DType) -> int:
         """Give the signed integer with the bits of a value, which may be given either way."""
@@ -227,9 +219,7 @@ class ValueChecks:
         )
 
 
-@lru_cache(maxsize=4096)
-def _shared_array(items: tuple[int, ...], dtype: DType) -> NDArray:
-    """Converting and range-checking with NumPy costs more than the rest of an operator."""
-    array = as_array(items, dtype, (len(items),))
-    array.flags.writeable = False
-    return array
+def _fit(items: Sequence[Any], dtype: DType) -> bool:
+    """Tell whether all are Python's integers, within the type's range. That needs no NumPy."""
+    low, high = INTEGER_RANGES.get(dtype, (0, -1))
+    return not [item for item in items if type(item) is not int or not low <= item <= high]

@@ -18,10 +18,14 @@ def avoid_defects(block: TosaGraph) -> None:
     """One rewrite can make the pattern of another defect, so they are repeated."""
     assert block.spec.npu is not None
     passes = [Rules(rule) for name, rule in RULES.items() if name in block.spec.npu.defects]
-    for _ in range(_MAX_ROUNDS):
-        if not sum(each(block) for each in passes):
-            return
-    raise AssertionError("the rules for the compiler's defects do not come to an end")
+    rewriter, idle = Rewriter(block), 0
+    for each in passes * _MAX_ROUNDS:
+        # While nothing changes, one rewriter's lists of readers serve all the passes.
+        rewriter, idle = (Rewriter(block), 0) if rewriter.run(each) else (rewriter, idle + 1)
+        if idle == len(passes):
+            break
+    if idle < len(passes):
+        raise AssertionError("the rules for the compiler's defects do not come to an end")
 
 
 def find_defects(graph: TosaGraph, names: Iterable[str]) -> list[tuple[Operator, str]]:

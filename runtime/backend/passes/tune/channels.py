@@ -79,7 +79,7 @@ def _needed_channels(
         if written in needed and not waiting[written]:
             steps = steps[needed[written]]
         group = groups[operator.inputs[0]]
-        needed[group] |= (low != high) & steps.any((0, 1, 2))
+        needed[group] |= (low != high) & steps.any(0).any((0, 1))
         if not _bias_has_room(operator, ranges):
             needed[group][:] = True
         waiting[group] -= 1

@@ -56,7 +56,12 @@ def convolve_once(
     # Without an attribute for the accumulator's type, the output has that type.
     if any(parameter.name == "acc_type" for parameter in m.graph.definition(op).parameters):
         geometry["acc_type"] = accumulator
-        output = source.dtype if floats else accumulator
+        if floats:
+            # TOSA rounds the sum before it adds the bias, which is too coarse in bf16. And the
+            # sums of fp8 would overflow fp16, which does hold each factor exactly.
+            wide = DType.FP32 if source.dtype == DType.BF16 and bias is not None else source.dtype
+            output = DType.FP16 if x.dtype.itemsize == 1 else wide
+            source, kernel = m.convert(source, output), m.convert(kernel, output)
 
     def convolve(source: Tensor, zero_point: int, bias: Array | None) -> Tensor:
         operands = {"input": source, "weight": kernel, "bias": _bias(m, bias, channels, output)}

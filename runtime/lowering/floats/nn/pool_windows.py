@@ -121,7 +121,8 @@ def average_pool(
         )
 
     image = _to_image(m, x, len(axes))
-    if len(axes) > 2 or not all(isinstance(axis, Window) for axis in axes):
+    # TOSA sums fp8 in fp16, which can overflow.
+    if len(axes) > 2 or x.dtype.itemsize == 1 or not all(isinstance(a, Window) for a in axes):
         image = m.widen(image)
     even, margins = [], []
     for dim, axis in enumerate(axes, 1):

@@ -129,10 +129,12 @@ def dot(m: Maths, a: Array, b: Array, /) -> Array:
 
 @lowering("aten.linear.default")
 def linear(m: Maths, x: Array, weight: Array, bias: Array | None) -> Array:
-    if _is_layer(weight) and (bias is None or _is_bias(bias, weight.shape[0])):
+    # Only MATMUL multiplies in bf16 and leaves the sum unrounded for the bias.
+    is_bias = bias is None or (_is_bias(bias, weight.shape[0]) and x.dtype != torch.bfloat16)
+    if _is_layer(weight) and is_bias:
         return project(m, x, weight, None if bias is None else m.reshape(bias, (-1,)))
     y = matrix_multiply(m, x, m.movedim(weight, 0, -1))
-    return m.cast(y if bias is None else y + bias, x.dtype)
+    return m.cast(y if bias is None else y + m.widen(bias), x.dtype)
 
 
 @lowering("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default")

@@ -94,3 +94,15 @@ def test_inputs_at_the_limits_of_their_ports_overflow_nothing(spec):
     for ends in [(-9.0, -9.0), (9.0, 9.0), (-9.0, 0.0)]:
         inputs = [torch.full((1, 12, 30), end) for end in ends]
         assert sqnr(program.run(*inputs), quantized.module()(*inputs)) > 60
+
+
+@pytest.mark.parametrize("spec", [INT + "+int16", U55])
+def test_a_square_keeps_its_small_values_until_it_divides(spec):
+    def gains(a, b):
+        power, variance = a**2 + b**2 + 1e-4, a.var(1, keepdim=True)
+        return [(b / (a.square() + 1e-4)).tanh(), a / power, a * power**-1, a / variance]
+
+    for inputs in (spectrum(0), spectrum(2)):
+        program = tosagen.lower(quantize(gains, inputs, spec, activations=torch.int16), spec)
+        pairs = zip(program.run(*inputs), gains(*inputs), strict=True)
+        assert min(sqnr(*pair) for pair in pairs) > 45

@@ -1,7 +1,7 @@
 """Powers on their way to a root or a logarithm, for the quantiser and the lowering alike.
 
-A square has twice the bits of its operand, and a root or a logarithm brings the lower half back
-into view. So a power gets no Q/DQ pair on that way, and the lowering keeps it in 32 bits.
+A square has twice the bits of its operand, and a root, a logarithm or a division brings the lower
+half back into view. So a power gets no Q/DQ pair on that way, and is lowered in 32 bits.
 """
 
 from torch.fx import Graph, Node
@@ -35,6 +35,14 @@ def is_root(node: Node) -> bool:
     return name_of(node.target) in _LOGARITHMS or 0 < abs(exponent_of(node) or 0) < 1
 
 
+def magnified(node: Node) -> list[Node]:
+    """The operand whose smallest values a node shows: that of a root, or a divisor."""
+    if is_root(node) or name_of(node.target) == "reciprocal" or (exponent_of(node) or 0) < 0:
+        return node.all_input_nodes
+    divisor = node.args[1] if name_of(node.target) == "div" and not node.kwargs else None
+    return [divisor] if isinstance(divisor, Node) else []
+
+
 def carries_power(node: Node) -> bool:
     """Whether a node can add up, weigh or move powers, and keep all their bits."""
     plain = exponent_of(node) is None and not node.kwargs.get("rounding_mode")
@@ -42,9 +50,15 @@ def carries_power(node: Node) -> bool:
 
 
 def before_roots(graph: Graph) -> set[Node]:
-    """The nodes whose results reach a root or a logarithm without being rounded."""
+    """The nodes whose results reach a root, a logarithm or a divisor without being rounded."""
+    squares: set[Node] = set()  # A divisor that is a root or a magnitude needs no more bits.
+    for node in graph.nodes:
+        is_sum = carries_power(node) and not squares.isdisjoint(node.all_input_nodes)
+        if is_sum or exponent_of(node) == 2 or name_of(node.target) == "var":
+            squares.add(node)
     found: set[Node] = set()
     for node in reversed(graph.nodes):
         if is_root(node) or (node in found and carries_power(node)):
             found.update(node.all_input_nodes)
+        found.update(squares.intersection(magnified(node)))
     return found

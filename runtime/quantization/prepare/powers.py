@@ -8,7 +8,7 @@ from torch.fx import Graph, Node, map_arg
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import Rewriter, arguments, is_float, name, value, varying_nodes
 from tosagen.pytorch.qdq.lookahead import readers
-from tosagen.pytorch.qdq.powers import FILTERS, before_roots, carries_power, exponent_of, is_root
+from tosagen.pytorch.qdq.powers import FILTERS, before_roots, carries_power, exponent_of, magnified
 
 aten = torch.ops.aten
 
@@ -96,7 +96,7 @@ class Powers:
 
     def stays_wide(self, node: Node, user: Node) -> bool:
         return node in self.nodes and (
-            is_root(user) or (user in self.nodes and carries_power(user))
+            node in magnified(user) or (user in self.nodes and carries_power(user))
         )
 
     def is_amplitude(self, node: Node) -> bool:

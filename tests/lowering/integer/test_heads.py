@@ -69,6 +69,11 @@ def test_a_zero_divisor_saturates_the_quotient():
     program = lower(export(quantized(lambda x, y: (x // y, x % y)), inputs), U55)
     assert [y.tolist() for y in program.run(*inputs)] == [[127, -128, 0, 4], [0, 0, 0, 1]]
 
+    def coarse(x, y):
+        return fake_quantize(fake_quantize(x, 1.0, 0) // fake_quantize(y, 1.0, 0), 2.0**20, 0)
+
+    assert (lower(export(coarse, inputs), U55).run(*inputs)[0][:2] / 2**20).tolist() == [127, -128]
+
 
 @pytest.mark.parametrize(
     ("shape", "window"),

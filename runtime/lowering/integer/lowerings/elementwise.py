@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import ceil, inf
+from math import ceil, inf, log2
 
 import torch
 
@@ -12,7 +12,7 @@ from tosagen.lowering.call import Call
 from tosagen.lowering.integer.fixed_point.arithmetic import align, combine, multiply, scaled, spread
 from tosagen.lowering.integer.fixed_point.constants import materialize, quantize, reals_of
 from tosagen.lowering.integer.fixed_point.fixed import Fixed, Real, RealTensor, power_above
-from tosagen.lowering.integer.fixed_point.powers import inverse_root
+from tosagen.lowering.integer.fixed_point.powers import headroom, inverse_root, shift_left
 from tosagen.lowering.integer.lowerings.masks import limit_masks
 from tosagen.lowering.integer.lowerings.pointwise import as_scalar
 from tosagen.lowering.maths import Array, Maths, Value
@@ -115,27 +115,33 @@ def divide(call: Call, a: Real, b: Real, /, rounding_mode: str | None = None) ->
     # A divisor of zero counts as one step, so that the quotient is large instead of undefined.
     size = m.value(m.maximum(m.abs(y.data) if y.low < 0 else y.data, 1))
     least = max(y.low, -y.high, 1)
-    divisors, reach = Fixed.within(size, y.scale, 0, least, y.peak), None
-    if call.destination and reals_of(a) is None:
-        a = materialize(m, a)
-        if _reach(m, a) / (least * y.scale) > call.destination.scale * WIDE / 4:
-            reach = max(4 * call.destination.span, _reach(m, a) / y.scale / WIDE)
-            divisors, reach = _large_enough(call, divisors, a, reach), 2 * reach
+    a = a if reals_of(a) is not None else materialize(m, a)
+    worst = _reach(m, a) / (least * y.scale)
+    reach = min(worst, 4 * call.destination.span) if call.destination else worst
+    # An inverse has too few bits for divisors of very unlike sizes. Those give it their mantissas.
+    is_far = call.destination and worst > call.destination.scale * WIDE / 4
+    bits = headroom(m, size) if 0 < worst < inf and (is_far or y.peak > least * 2**16) else None
+    if bits is None:
+        divisors = Fixed.within(size, y.scale, 0, least, y.peak)
+    else:
+        divisors = Fixed.within(shift_left(m, size, bits), y.scale, 0, 2**30, 2**31 - 1)
     inverse = inverse_root(m, divisors, 1, precise=True)
     if y.low < 0:
         signed = m.where(y.data < 0, -inverse.data, inverse.data)
         inverse = replace(inverse, data=m.value(signed)).restated(low=-inverse.high)
-    return multiply(m, a, inverse, reach)
+    quotient = multiply(m, a, inverse)
+    return quotient if bits is None else _shifted(m, quotient, bits, reach)
 
 
-def _large_enough(call: Call, divisors: Fixed, dividends: Fixed, reach: float) -> Fixed:
-    """Raise the divisors whose quotients pass `reach`, and so saturate the result either way.
-
-    The product need then not leave room for the largest dividend over the least divisor.
-    """
-    sizes = magnitude(call, dividends).times(1 / reach).at(call.m, divisors.scale)
-    data = call.m.value(call.m.maximum(divisors.data, sizes.data))
-    return Fixed.within(data, divisors.scale, 0, divisors.low, max(divisors.high, sizes.high))
+def _shifted(m: Maths, x: Fixed, bits: Array, reach: float) -> Fixed:
+    """`x * 2**bits`, which may saturate beyond `reach`."""
+    top = ceil(log2(max(x.peak, WIDE)))
+    level = ceil(log2(reach / x.scale)) - top
+    up, down = m.clamp(bits - level, 0, top), m.clamp(level - bits, 0, 31)
+    limit = shift_left(m, 1, top - up)
+    data = m.minimum(m.maximum(x.data, -limit) if x.low < 0 else x.data, limit)
+    data = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [shift_left(m, data, up), down], round=True)
+    return Fixed.within(m.value(data), x.scale * 2.0**level, 0, -(2**top) * (x.low < 0), 2**top)
 
 
 @integer_lowering("floor_divide", "remainder", "fmod")
@@ -146,12 +152,14 @@ def whole_division(call: Call, a: Real, b: Real, /) -> Fixed:
     step = next(x.scale for x in (b, a) if isinstance(x, Fixed))
     reach = max(_reach(m, a), _reach(m, b))
     x, y, _ = align(m, a, b, step * power_above(reach / step / WIDE) if reach < inf else None)
-    # A divisor of zero counts as the least there is, so the quotient is large and not undefined.
-    divisor = y.data + (1 - m.minimum(m.abs(y.data), 1)) if y.low <= 0 <= y.high else y.data
+    is_zero = 1 - m.minimum(m.abs(y.data), 1) if y.low <= 0 <= y.high else None
+    divisor = y.data if is_zero is None else y.data + is_zero
     data = spread(m, call.again([x.data, divisor, *call.args[2:]]), a, b)
     if call.name in ("remainder", "fmod"):
         return Fixed.within(data, x.scale, 0, -y.peak, y.peak)
     most = x.peak // max(y.low, -y.high, 1) + 1
+    if is_zero is not None:  # PyTorch's quotient is then infinite, so ours is the largest.
+        data = data + is_zero * (m.maximum(m.minimum(data, 1), -1) * most - data)
     return Fixed.within(data, 1.0, 0, -most, most)
 
 

@@ -35,3 +35,8 @@ def test_a_file_that_is_a_little_off_is_found_and_its_program_shrinks(mode, fact
 def test_two_samples_whose_values_do_not_overlap():
     """In this program, the ends that a quarter of the samples pass have crossed."""
     assert judge(generate(1986), "int8").kind == "ok"
+
+
+@pytest.mark.parametrize(("seed", "mode"), [(947, "int16"), (1690, "int8")])
+def test_a_squared_divisor_and_a_nearly_constant_row_keep_their_bits(seed, mode):
+    assert judge(generate(seed), mode).kind == "ok"

@@ -139,8 +139,8 @@ def _shifted(m: Maths, x: Fixed, bits: Array, reach: float) -> Fixed:
     level = ceil(log2(reach / x.scale)) - top
     up, down = m.clamp(bits - level, 0, top), m.clamp(level - bits, 0, 31)
     limit = shift_left(m, 1, top - up)
-    data = m.minimum(m.maximum(x.data, -limit) if x.low < 0 else x.data, limit)
-    data = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [shift_left(m, data, up), down], round=True)
+    kept = m.minimum(m.maximum(x.data, -limit) if x.low < 0 else x.data, limit)
+    data = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [shift_left(m, kept, up), down], round=True)
     return Fixed.within(m.value(data), x.scale * 2.0**level, 0, -(2**top) * (x.low < 0), 2**top)
 
 

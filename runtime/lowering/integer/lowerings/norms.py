@@ -39,7 +39,10 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
     reach = sqrt((x.peak * x.scale) ** 2 + eps)
     # Precise deviations get as many bits as let a row be shifted up until its squares fill the sum.
     unit = x.scale * power_above(reach / x.scale / 2 ** min(22, 29 - log2(length) / 2))
+    spread = reach
     if centre:
+        # No row's deviation is more than half the range, which spares bits for the flattest rows.
+        spread = min(reach, sqrt(((x.high - x.low + 2) * x.scale / 2) ** 2 + eps))
         x = x.at(m, unit) if precise and x.width == torch.int32 else x
         mean = total(m, x, -1).times(1 / length)
         if not precise:  # Its steps divide those of `x`, so that a constant row gives zeros.
@@ -49,7 +52,7 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
         deviations, squares = _precise_squares(m, x.at(m, unit), reach, eps)
     else:
         deviations = replace(x.narrowed(m), fits_int16=False)
-        step = length * reach**2 / 2**_SUM_BITS
+        step = length * spread**2 / 2**_SUM_BITS
         terms = multiply(m, deviations, deviations).at(m, step)
         sums = m.sum(terms.data, -1, True) + max(round(eps * length / step), 1)
         squares = Fixed.within(m.value(sums), step, 0, 1, 2**31 - 1)

@@ -159,7 +159,7 @@ def whole_division(call: Call, a: Real, b: Real, /) -> Fixed:
         return Fixed.within(data, x.scale, 0, -y.peak, y.peak)
     most = x.peak // max(y.low, -y.high, 1) + 1
     if is_zero is not None:  # PyTorch's quotient is then infinite, so ours is the largest.
-        data = data + is_zero * (m.maximum(m.minimum(data, 1), -1) * most - data)
+        data = m.value(data + is_zero * (m.maximum(m.minimum(data, 1), -1) * most - data))
     return Fixed.within(data, 1.0, 0, -most, most)
 
 

@@ -14,6 +14,7 @@ DEFECTS = {
     "emulated_minimum": "a REDUCE_MIN beside a RESHAPE or a RESCALE",
     "transposed_output": "a TRANSPOSE of an output that was just moved, or two that cancel",
     "transposed_constant": "a TRANSPOSE of a constant that takes several operations",
+    "reversed_channels": "a REVERSE of the last axis after a convolution or a MATMUL",
     "lost_saturation": "a RESCALE after a CAST or a NEGATE, or beside a RESCALE by 1",
     "late_saturation": "a RESCALE after a SELECT, or one that widens a pool's or similar result",
     "channels_after_a_reshape": "a RESCALE by channel after a RESHAPE that changes the channels",

@@ -225,6 +225,16 @@ def chained_tables(b, x):
     return b.raw.table(b.rescale(b.add(b.raw.table(x, table=rising), 1), I16, -7), table=falling)
 
 
+@shows((I8, 1, 1, 1, 2))
+def reversed_channels(b, x):
+    return b.raw.reverse(scaled(b, convolved(b, x), I8, 3), axis=3)
+
+
+def size_for(name, npu):
+    """The member of an NPU's family that shows a defect."""
+    return "ethos-u85-2048" if name == "reversed_channels" else npu
+
+
 def main(folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name in GRAPHS:
@@ -234,7 +244,9 @@ def main(folder):
         np.savez(Path(folder, f"{name}_outputs.npz"), *call.outputs)
         for npu in SYSTEMS:
             if name in as_specification(npu).npu.defects:
-                print(f"{name}, {npu}: {stream_fault(npu, file, [call]) or 'exact'}")
+                print(
+                    f"{name}, {npu}: {stream_fault(size_for(name, npu), file, [call]) or 'exact'}"
+                )
 
 
 if __name__ == "__main__":

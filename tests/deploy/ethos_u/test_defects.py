@@ -20,6 +20,7 @@ from tests.deploy.ethos_u.defects import (
     ones,
     reproduction,
     scaled,
+    size_for,
 )
 from tests.support.judge import validate
 from tests.support.vela import SYSTEMS, U55, U85, stream_fault
@@ -38,7 +39,8 @@ NAMED = [(name, npu) for npu in SYSTEMS for name in as_specification(npu).npu.de
 @pytest.mark.parametrize(("name", "npu"), NAMED)
 def test_vela_still_has_the_defect(name, npu):
     file, call = reproduction(name)
-    fault, listed = stream_fault(npu, file, [call]), as_specification(npu).npu.defects[name]
+    fault = stream_fault(size_for(name, npu), file, [call])
+    listed = as_specification(npu).npu.defects[name]
     assert fault, f"Vela {VELA} has mended it; drop it once no supported version has it"
     assert VELA in listed, f"Vela {VELA} has it too; add that version to the NPU's file"
 
@@ -53,7 +55,7 @@ def test_it_is_reported_and_avoided(name, npu, tmp_path):
     assert report(file).exit_code == 1 and f"(the defect {name})" in report(file).output
     converted = tosagen.convert(file, npu).flatbuffer
     assert report(converted).exit_code == 0
-    assert stream_fault(npu, converted, [call]) is None
+    assert stream_fault(size_for(name, npu), converted, [call]) is None
     np.testing.assert_equal(ReferenceModel(converted).run(call.inputs), call.outputs)
 
 

@@ -14,6 +14,7 @@ from tosagen.backend.passes.defects.fusing import (
     repeating_readers,
     viewed,
 )
+from tosagen.backend.passes.layers import Convolution
 from tosagen.backend.passes.legalize.convolutions import transposed
 from tosagen.backend.passes.rewriter import Rewriter
 from tosagen.generated import ops
@@ -136,3 +137,13 @@ def thin_transposed_convolution(r: Rewriter, layer: ops.TransposeConv2d) -> Tens
     rows, columns = layer.IH == layer.OH == 1, layer.IW == layer.OW == 1
     is_lacking = rows != columns and (layer.KH if rows else layer.KW) > 1
     return transposed(r, layer) if is_lacking and min(layer.stride) > 1 else None
+
+
+def reversed_channels(r: Rewriter, reverse: ops.Reverse) -> Tensor | None:
+    """Vela fuses it into the layer before, and then finds no block for the two largest NPUs."""
+    source = origin(reverse.input1)
+    while isinstance(source, ops.Rescale | ops.Clamp | ops.Table):
+        source = origin(source.inputs[0])
+    if reverse.axis == reverse.input1.rank - 1 and isinstance(source, Convolution | ops.Matmul):
+        return r.again(reverse, input1=copy(r, reverse.input1))
+    return None

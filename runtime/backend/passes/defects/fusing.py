@@ -100,15 +100,14 @@ def factor_of(operator: Operator | None) -> Fraction | None:
     """Give the factor of a RESCALE that has just one."""
     if not isinstance(operator, ops.Rescale) or not operator.has_constant_parameters:
         return None
-    if len(operator.shift) > 1:
-        return None
-    return Fraction(operator.multiplier[0], 2 ** operator.shift[0])
+    shifts = operator.shift
+    return Fraction(operator.multiplier[0], 2 ** shifts[0]) if len(shifts) == 1 else None
 
 
 def merged_input(r: Rewriter, rescale: ops.Rescale) -> Tensor:
     """Give what a RESCALE reads, once Vela has merged one by 1 with the RESCALE before it."""
     earlier = sole_producer(r, rescale.input)
-    if factor_of(rescale) == 1 and not rescale.input_zp and isinstance(earlier, ops.Rescale):
+    if isinstance(earlier, ops.Rescale) and factor_of(rescale) == 1 and not rescale.input_zp:
         return merged_input(r, earlier)
     return rescale.input
 

@@ -1,5 +1,7 @@
 """RESCALEs that Vela fuses with the operator beside them, although that changes the result."""
 
+from typing import Any
+
 from tosagen.backend.passes.defects.fusing import (
     NARROW,
     copy,
@@ -18,14 +20,17 @@ from tosagen.tosa.dtypes import NUMPY_TYPES
 from tosagen.tosa.graph import Operator, Tensor
 from tosagen.tosa.operators.views import Elementwise, Reduction
 
+_Scaling = Elementwise | Reduction | ops.MaxPool2d | ops.Resize
 
-def _fusing_producers(r: Rewriter, rescale: ops.Rescale) -> list[Operator]:
-    """List the operators whose results Vela may rescale as they are written."""
-    if rescale.input_zp or takes_operand_scales(r, sole_consumer(r, rescale.output)):
-        return []
+
+def _fusing_producers(r: Rewriter, rescale: ops.Rescale, kind: Any = Operator) -> list[Operator]:
+    """List the operators of a kind whose results Vela may rescale as they are written."""
     first = origin(rescale.input)
-    joined = first.operands if first and joins(first) else [rescale.input]
-    return [producer for producer in map(origin, joined) if producer]
+    producers = map(origin, first.operands) if first and joins(first) else [first]
+    found = [each for each in producers if each and isinstance(each, kind)]
+    if not found or rescale.input_zp or takes_operand_scales(r, sole_consumer(r, rescale.output)):
+        return []
+    return found
 
 
 def _apart(r: Rewriter, rescale: ops.Rescale) -> Tensor:
@@ -38,8 +43,9 @@ def _bytes(x: Tensor) -> int:
 
 def lost_saturation(r: Rewriter, rescale: ops.Rescale) -> Tensor | None:
     """The fused operator no longer saturates or wraps to the type between the two."""
-    offsets = rescale.input.dtype == DType.INT8 and factor_of(rescale) == 1 and rescale.output_zp
-    for first in _fusing_producers(r, rescale):
+    for first in _fusing_producers(r, rescale, ops.Cast | ops.Negate | ops.Rescale):
+        is_int8 = rescale.input.dtype == DType.INT8
+        offsets = is_int8 and factor_of(rescale) == 1 and rescale.output_zp
         # Fused with the RESCALE, a CAST that widened may narrow, and so wrap.
         will_wrap = isinstance(first, ops.Cast) and (
             rescale.output_unsigned or _bytes(rescale.output) < _bytes(first.input)
@@ -73,11 +79,11 @@ def _wraps(operator: Operator | None) -> bool:
 def late_saturation(r: Rewriter, rescale: ops.Rescale) -> Tensor | None:
     """A fused RESCALE to a wider type saturates to the narrow one after it has scaled."""
     x = rescale.input
-    widens = x.dtype in NARROW and _bytes(x) < _bytes(rescale.output) and factor_of(rescale) != 1
-    for first in _fusing_producers(r, rescale):
-        scales = isinstance(first, Elementwise | Reduction | ops.MaxPool2d | ops.Resize)
-        fuses = scales and not isinstance(first, ops.Rescale | ops.Table | ops.Clamp)
-        if (widens and fuses) or isinstance(first, ops.Select):  # SELECT cannot saturate at all.
+    widens = x.dtype in NARROW and _bytes(x) < _bytes(rescale.output)
+    for first in _fusing_producers(r, rescale, _Scaling if widens else ops.Select):
+        fuses = not isinstance(first, ops.Rescale | ops.Table | ops.Clamp)
+        # SELECT cannot saturate at all.
+        if isinstance(first, ops.Select) or (fuses and factor_of(rescale) != 1):
             return _apart(r, rescale)
     return None
 

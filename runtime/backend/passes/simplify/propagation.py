@@ -174,8 +174,11 @@ class _Propagation:
             view = view or _entered(frame, View.of(self._tensor(tensor)), operator)
             assert view is not None
             moved.append(self.emitter.materialise(view))
-        arguments = with_operands(operator, moved) | arguments_in(frame, operator)
-        result = self.emitter.emit(operator, operator.op, arguments, output.dtype)
+        if changes := arguments_in(frame, operator):
+            arguments = with_operands(operator, moved) | changes
+            result = self.emitter.emit(operator, operator.op, arguments, output.dtype)
+        else:
+            result = self.emitter.emit_on(operator, moved)
         return frames[frame]._replace(
             stored=result, runs=frame.leave(output.shape), shape=output.shape
         )

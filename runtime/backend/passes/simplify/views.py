@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tosagen.backend.passes.editing import replace_inputs, trace_to
 from tosagen.backend.passes.simplify.constants import ConstantPool
 from tosagen.backend.passes.simplify.layout import Runs, Step, in_order, steps
+from tosagen.backend.passes.simplify.movable import with_operands
 from tosagen.generated import ops
 from tosagen.generated.enums import DType, Op
 from tosagen.tosa.graph import Operator, Shape, Tensor, TosaGraph
@@ -45,6 +46,7 @@ class Emitter:
         self._graph = graph
         self._pool = pool
         self._operators: dict[Hashable, Operator] = {}
+        self._checked: dict[Hashable, Shape] = {}
         self._steps: dict[tuple[Tensor, Step], Tensor] = {}
 
     def keep(self, operator: Operator) -> list[Tensor]:
@@ -67,6 +69,25 @@ class Emitter:
         self, cause: Operator | None, op: str, arguments: Mapping[str, object], dtype: DType
     ) -> Tensor:
         self._graph.emit(op, arguments, [dtype])
+        return self._keep_last(cause)
+
+    def emit_on(self, operator: Operator, operands: list[Tensor]) -> Tensor:
+        """Run an elementwise operator on its operands in another frame.
+
+        Its values have passed the checks, so each set of shapes and types needs them only once.
+        """
+        dtype, inputs = operator.outputs[0].dtype, [*operands, *operator.inputs[len(operands) :]]
+        key = (operator.op, dtype, *[(tensor.shape, tensor.dtype) for tensor in inputs])
+        arguments = with_operands(operator, operands)
+        if key not in self._checked:
+            result = self.emit(operator, operator.op, arguments, dtype)
+            self._checked[key] = result.shape
+            return result
+        result = self._graph.add_intermediate(self._checked[key], dtype)
+        self._graph.append(operator.op, arguments, inputs, operator.attributes, [result])
+        return self._keep_last(operator)
+
+    def _keep_last(self, cause: Operator | None) -> Tensor:
         operator = trace_to(cause, self._graph.operators.pop())
         replace_inputs(operator, self._pool.share)
         return self.keep(operator)[0]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from math import inf
+from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -27,11 +30,15 @@ from tosagen.lowering.integer.fixed_point.octaves import by_octaves, suits_octav
 from tosagen.lowering.integer.fixed_point.segments import Integers, by_segments
 from tosagen.lowering.maths import Maths
 from tosagen.pytorch.qdq.qparams import QParams
+from tosagen.tosa.graph import TosaGraph
 
 _INT16_GRID = torch.arange(-32768, 32769, dtype=torch.float64)
 _SAMPLING = 65536 // (len(INT16_SAMPLES) - 1)
 _MAX_INTERPOLATION_ERROR = 64
 """In int16 steps. A function with a pole or a jump passes it, and is not interpolated."""
+_COMPUTED = WeakKeyDictionary[TosaGraph, dict[Hashable, object]]()
+
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False)
@@ -44,6 +51,8 @@ class PendingTable(Quantized):
     """The FX node that asked for the function. The work is done later, and put down to it."""
     limits: tuple[float, float] | None = None
     """If the function only clamps the source's reals: to what."""
+    formula: str | None = None
+    """Tables with the same formula have the same function, as the steps of a recurrence do."""
     dtype: torch.dtype = torch.float32
     _materialized: Fixed | None = field(default=None, init=False, repr=False)
 
@@ -57,7 +66,8 @@ class PendingTable(Quantized):
             return x
         fixed = x.materialize(m)
         if fixed.lookup is None or fixed.width == torch.int32:
-            return cls(fixed, fixed.decode, m.graph.origin, (-inf, inf))
+            formula = f"{fixed.scale!r} * (x - {fixed.zero_point})"
+            return cls(fixed, fixed.decode, m.graph.origin, (-inf, inf), formula)
         source, to_codes = fixed.lookup
         return cls(source, lambda codes: fixed.decode(to_codes(codes)), m.graph.origin)
 
@@ -126,42 +136,67 @@ class PendingTable(Quantized):
             reals = self.function(offsets + source.zero_point).double()
             return (reals * (gain / qparams.scale)).nan_to_num(0.0)
 
-        reach = _active_reach(lambda offsets: steps(offsets).clamp(least, most), source.peak)
-        if suits_octaves(source, reach, lambda codes: steps(codes).clamp(least, most)):
+        def clamped(offsets: torch.Tensor) -> torch.Tensor:
+            return steps(offsets).clamp(least, most)
+
+        def once(key: Hashable, compute: Callable[[], _T]) -> _T:
+            known = _COMPUTED.setdefault(m.graph, {}) if self.formula else {}
+            if (key := (self.formula, source.zero_point, qparams, key)) not in known:
+                known[key] = compute()
+            return cast(_T, known[key])
+
+        reach = once(source.peak, lambda: _active_reach(clamped, source.peak))
+        if suits_octaves(source, reach, clamped):
             return by_octaves(m, source, self.function, qparams)
         x, stride = source, power_above(reach / 32767)
         if source.width != torch.int16 or stride < 1:
             x = source.recode(m, QParams.of(torch.int16, source.scale * stride))
         else:
             stride = 1
-        samples = steps((_INT16_GRID - x.zero_point) * stride).numpy()
-        exact, reached = samples.clip(least, most), slice(x.low + 32768, x.high + 32769)
+        reached = slice(x.low + 32768, x.high + 32769)
 
-        def error(table: Doubles, offset: int) -> float:
-            estimate = interpolated(m, table[::_SAMPLING]) + offset
-            return float(np.abs(estimate.clip(least, most) - exact[:-1])[reached].max())
+        def samples() -> Doubles:
+            return steps((_INT16_GRID - x.zero_point) * stride).numpy()
 
-        table, offset, worst = exact, 0, error(exact, 0)
-        if worst > gain / 2:
-            # Saturation makes a corner. Centring the table lets it come after the lookup instead.
-            middle = round((exact.min() + exact.max()) / 2)
-            centred = (samples - middle).clip(-32768, 32767)
-            if (lesser := error(centred, middle)) < worst / 2:
-                table, offset, worst = centred, middle, lesser
+        table, offset, worst = once(
+            (x.tight, stride), lambda: _fitted(m, samples(), reached, least, most, gain / 2)
+        )
         # A quantisation with few codes, such as a mask's, cannot be off by even one.
         allowed = min(_MAX_INTERPOLATION_ERROR, (most - least) / 4)
         if worst > allowed:
-            codes = np.rint(exact[:-1] / gain).astype(np.int64) + qparams.zero_point
+            codes = (
+                np.rint(samples()[:-1].clip(least, most) / gain).astype(np.int64)
+                + qparams.zero_point
+            )
             if m.supports("GATHER"):
                 return _listed(m, x, codes, qparams)
             y = by_segments(m, x, codes[reached], int(allowed / gain))
             return y.restated(scale=qparams.scale, zero_point=qparams.zero_point).quantize(
                 m, qparams
             )
-        y = interpolate(m, x.data, table[::_SAMPLING], qparams.scale / gain)
+        y = interpolate(m, x.data, table, qparams.scale / gain)
         return y.restated(zero_point=round(-offset * qparams.scale / gain / y.scale)).quantize(
             m, qparams
         )
+
+
+def _fitted(
+    m: Maths, samples: Doubles, reached: slice, least: int, most: int, enough: float
+) -> tuple[Doubles, int, float]:
+    """What to interpolate for the result at each int16 code, what to add to it, and the error."""
+    exact = samples.clip(least, most)
+
+    def fit(values: Doubles, offset: int) -> tuple[Doubles, int, float]:
+        table = values[::_SAMPLING].copy()
+        errors = (interpolated(m, table) + offset).clip(least, most) - exact[:-1]
+        return table, offset, float(np.abs(errors[reached]).max())
+
+    if (plain := fit(exact, 0))[2] <= enough:
+        return plain
+    # Saturation makes a corner. Centring the table lets it come after the lookup instead.
+    middle = round((exact.min() + exact.max()) / 2)
+    centred = fit((samples - middle).clip(-32768, 32767), middle)
+    return centred if centred[2] < plain[2] / 2 else plain
 
 
 def _listed(m: Maths, x: Fixed, entries: Integers, qparams: QParams) -> Fixed:

@@ -76,7 +76,12 @@ def as_table(call: Call, varying: Sequence[Quantized]) -> PendingTable | None:
 
     first = next(iter(functions.values()))
     origin = first.origin if first.limits is None else call.origin  # The first to need a table.
-    return PendingTable(first.source, _remembering(function), origin, _clamp_limits(call, first))
+    formula = None
+    if all(table.formula and table.limits for table in functions.values()):
+        known = scalars | {key: table.formula for key, table in functions.items()}
+        formula = f"{call.target}{[known.get(id(x), x) for x in call.args]}"
+    limits = _clamp_limits(call, first)
+    return PendingTable(first.source, _remembering(function), origin, limits, formula)
 
 
 def _remembering(function: Function) -> Function:

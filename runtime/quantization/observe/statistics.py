@@ -67,7 +67,7 @@ class ChannelMeter:
         rows = rows - self._origin
         squares = rows.square()
         powers = squares.sum(1)
-        usual = (powers.median() / powers).nan_to_num_(1.0).clamp_(max=1)
+        usual = row_weights(powers)
         self._largest = max(self._largest, float(powers.max()))
         self._parts.append(torch.stack([low, high, usual @ rows, usual @ squares]))
         self._rows, self._weight = self._rows + len(rows), self._weight + float(usual.sum())
@@ -87,6 +87,11 @@ class ChannelMeter:
         return Statistics(
             lows[0], highs[0], self._origin + mean, variance, lows[at], highs[at], ratio
         )
+
+
+def row_weights(powers: torch.Tensor) -> torch.Tensor:
+    """The weights that bring each row's power down to the median one, if it is larger."""
+    return (powers.median() / powers).nan_to_num_(1.0).clamp_(max=1)
 
 
 def usual_mean(powers: torch.Tensor) -> torch.Tensor:

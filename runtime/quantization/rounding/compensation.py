@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import torch
 
+from tosagen.quantization.observe.statistics import row_weights
 from tosagen.quantization.rounding.weights import Rounded
 
 _BLOCK = 64
@@ -22,7 +23,9 @@ class Moments:
         self._sums, self._count = torch.zeros(size, size), 0
 
     def observe(self, x: torch.Tensor) -> None:
+        """No row counts for more than a median one, or all errors would go to the usual rows."""
         rows = x.reshape(-1, len(self._sums))
+        rows = rows * row_weights(rows.square().sum(1)).sqrt_()[:, None]
         self._sums.addmm_(rows.T, rows)
         self._count += len(rows)
 
@@ -38,7 +41,7 @@ class Moments:
         sizes = torch.where(sizes > 0, sizes, 1)[order]
         correlations = self._sums[order][:, order] / sizes / sizes[:, None]
         # The fewer the samples, the more of each correlation is chance.
-        damping = max(_MIN_DAMPING, len(sizes) / max(self._count, 1) / 4)
+        damping = max(_MIN_DAMPING, len(sizes) / max(self._count, 1))
         correlations.diagonal().fill_(1 + damping)
         factor, failed = torch.linalg.cholesky_ex(correlations.flip(0, 1))
         if failed or not factor.isfinite().all():

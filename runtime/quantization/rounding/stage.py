@@ -22,7 +22,7 @@ from tosagen.quantization.rounding.weights import Rounded, round_weights
 from tosagen.quantization.settings import INT4, Settings
 
 _WORTH_TIME = PRICE / 5
-"""Compensation costs no cycles but some time, so it is for weights with at least this noise."""
+"""Compensation costs no cycles but some time. Beside int8 activations, it takes this much noise."""
 
 
 class Rounding:
@@ -40,12 +40,13 @@ class Rounding:
         self._rounded: dict[tuple[str, WeightSite], Rounded] = {}
         varying, self._compensated = varying_nodes(model.graph), set[str]()
         powers = Powers(model.graph).nodes
+        least = _WORTH_TIME if settings.default.activations == torch.int8 else 0.0
         for layer in model.graph.nodes if techniques.compensation else ():
             if name(layer) == "linear" and is_plain_layer(layer, varying) and layer not in powers:
                 seen, setting = observed.get((layer.args[0], -1)), settings.of(layer)
                 noise = seen and LayerNoise.of(layer, seen, setting, torch.int8)
                 plain = noise.of_weights(torch.ones(1, len(noise.gains))) if noise else 0
-                if setting.weights == INT4 or plain > _WORTH_TIME:
+                if setting.weights == INT4 or plain > least:
                     self._compensated.add(layer.name)
 
     def finish(self, plan: Plan) -> GraphModule:

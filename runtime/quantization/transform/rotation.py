@@ -29,10 +29,10 @@ def block_size(width: int) -> int:
     return min(sizes, key=lambda size: abs(log(size / _BLOCK)))
 
 
-def cost_of_rotating(layer: Node, width: int, costs: Costs) -> float:
+def cost_of_rotating(layer: Node, width: int, block: int, costs: Costs) -> float:
     """For so many of a layer's inputs. A product of 16-bit operands takes twice as long."""
     count = torch.Size(example_shape(layer)[:-1]).numel() * width
-    return costs.of_products(count, 2 * block_size(width))
+    return costs.of_products(count, 2 * block)
 
 
 def rotate_at_run_time(source: Node, layer: Node) -> Pins:

@@ -58,8 +58,9 @@ def parts_of(
         plain = float((part.of_input(tried) + part.of_weights(tried)).min())
         if not rotates:
             return plain
-        price = costs.price(cost_of_rotating(layer, len(channels), costs))
-        return min(plain, part.rotated(block_size(len(channels))) + price)
+        block = min(len(channels), block_size(len(noise.gains)))
+        price = costs.price(cost_of_rotating(layer, len(channels), block, costs))
+        return min(plain, part.rotated(block) + price)
 
     def divided(channels: torch.Tensor) -> list[torch.Tensor]:
         whole, cost = least(channels), _PASSES * elements(layer)
@@ -95,16 +96,20 @@ def _part(
     hidden: list[Node],
     after: list[Node],
     channels: torch.Tensor,
-    has_bias: bool,
+    is_first: bool,
     observed: Observed,
 ) -> dict[Node, Node]:
+    # The first part repeats a channel, with weights of zero, to keep the blocks of the whole.
+    block, count = block_size(value(hidden[-1]).shape[-1]), len(channels)
+    channels = torch.cat([channels, channels[:1].repeat(-count % block * is_first)])
+    is_own = torch.arange(len(channels)) < count
     copies: dict[Node, Node] = {}
     for node in (*hidden, *after):
         new = Rewriter(node)
         args, kwargs = map_arg((node.args, node.kwargs), lambda n: copies.get(n, n))
         if node is after[0]:
-            weight = new.constant(value(args[1])[:, channels])
-            bias = node.all_input_nodes[2:] if has_bias else []
+            weight = new.constant(value(args[1])[:, channels] * is_own)
+            bias = node.all_input_nodes[2:] if is_first else []
             copies[node] = new(aten.linear.default, args[0], weight, *bias)
         elif name(node) == "linear":
             copies[node] = with_outputs(node, channels)

@@ -147,9 +147,9 @@ class Transform:
         alone = len(source.users) == 1 and self._may_change(source)
         is_function = alone and ops.is_pointwise(source.target)
         if is_function and is_free(layer) and (noise := self._noise(layer)):
-            width = len(noise.gains)
-            cost = cost_of_rotating(layer, width, self._costs)
-            if self._costs.pays(noise.as_it_is(), noise.rotated(block_size(width)), cost):
+            block = block_size(width := len(noise.gains))
+            cost = cost_of_rotating(layer, width, block, self._costs)
+            if self._costs.pays(noise.as_it_is(), noise.rotated(block), cost):
                 self._pins |= rotate_at_run_time(source, layer)
 
 

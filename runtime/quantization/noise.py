@@ -25,6 +25,7 @@ from tosagen.tosa.targets.specification import TosaSpecification
 
 PRICE = 7e-4
 """The noise that a change must remove to be worth any cycles, and again for each layer's worth."""
+_SLIGHT = 1 / 8
 _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
 _CREST = 4.5
@@ -66,8 +67,9 @@ class Costs:
         return 1 + count * (1 + depth / self._products_at_once)
 
     def price(self, cost: float) -> float:
-        """The noise that a cost is worth."""
-        return PRICE * (1 + cost / (self._layer or cost))
+        """The noise that a cost is worth. Only one that is slight beside a layer's is cheap."""
+        layers = cost / (self._layer or cost)
+        return PRICE * (min(layers / _SLIGHT, 1.0) + layers)
 
     def pays(self, before: float, after: float, cost: float) -> bool:
         """Whether lowering the noise from `before` to `after` is worth a cost."""

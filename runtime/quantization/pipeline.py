@@ -94,7 +94,9 @@ class Pipeline:
         for sample in self._others if of_ranges else ():
             next(Runner(model).run([sample], of_ranges))
         calibration.note_rows()
-        all_qparams = calibration.all_qparams(self._has_unseen, techniques.clipping)
+        all_qparams = calibration.all_qparams(
+            self._has_unseen, techniques.clipping, techniques.headroom
+        )
         if techniques.wide_tensors:
             all_qparams |= wide.chosen(all_qparams, self.costs)
         return Plan(model, annotation, all_qparams, correction, settings)

@@ -25,6 +25,7 @@ class Techniques:
     wide_tensors: bool = True
     wide_attention: bool = True
     clipping: bool = True
+    headroom: bool = True
     compensation: bool = True
     bias_correction: bool = True
 

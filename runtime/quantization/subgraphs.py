@@ -28,7 +28,7 @@ from tosagen.pytorch.graphs.writes import remove_writes
 from tosagen.pytorch.qdq.lookahead import storage_qparams
 from tosagen.pytorch.qdq.port_settings import PortGroup, PortSetting
 from tosagen.pytorch.qdq.qparams import QParams, qparams_of
-from tosagen.quantization.observe.calibration import HEADROOM
+from tosagen.quantization.observe.ranges import HEADROOM
 from tosagen.tosa.targets.specification import TosaSpecification
 
 Quantize = Callable[[GraphModule, list[Sample], list[PortGroup], bool], GraphModule]

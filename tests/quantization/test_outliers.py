@@ -282,3 +282,36 @@ def test_small_attention_weights_beside_a_sink_are_kept(written_out):
     model, inputs = Net(forward), (q, k, v)
     program = lower(tosagen.quantize(export(model, inputs), [inputs], INT, min_sqnr_db=None), INT)
     assert sqnr(program.run(*inputs), model(*inputs)) > 28
+
+
+def test_huge_rows_do_not_decide_how_weights_are_rounded():
+    weight, mixing, moments = randn(24, 150), randn(20, 150), Moments(150)
+    seen, unseen = (randn(1000, 20) @ mixing + 0.3 * randn(1000, 150) for _ in range(2))
+    seen[::10] = 1000 * randn(100, 150)
+    moments.observe(seen)
+    nearest = round_weights(weight, WeightSite(0))
+    careful = moments.round(weight, nearest, 127)
+    plain, better = (sqnr(unseen @ w.reals().T, unseen @ weight.T) for w in (nearest, careful))
+    assert better > plain + 3
+
+
+@pytest.mark.parametrize("spec", [INT, "ethos-u55-128"])
+def test_a_pooled_embedding_is_not_rounded_to_8_bits_before_its_norm(spec):
+    """One channel is huge, as in RoBERTa, and the last layer does not read it."""
+
+    def forward(m, x):
+        pooled = m.tokens(x).sum(0) + m.offset
+        return F.normalize(pooled / x[:, :1].abs().sum(), dim=0) * m.gains
+
+    offset, gains = torch.zeros(64), torch.ones(64)
+    offset[3], gains[3] = 300, 0
+    model = Net(forward, tokens=nn.Linear(64, 64), offset=offset, gains=gains)
+    figures = [unseen_sqnr(model, (40, 64), spec, without=x) for x in ([], ["wide_tensors"])]
+    assert figures[0] > max(figures[1] + 6, 25)
+
+
+def test_a_split_leaves_the_wide_part_in_whole_blocks():
+    model, shape = after_an_activation()
+    quantized = tosagen.quantize(export(model, [x := randn(shape)]), [x], INT16)
+    shapes = {tuple(x.shape) for x in quantized.state_dict.values() if x.dtype == torch.int8}
+    assert {(256, 16), (16, 256), (1, 16), (16, 1)} <= shapes

@@ -3,10 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 import tosagen
 from tests.support.judge import export
-from tests.support.quantized import INT, INT16, assert_accurate, quantize, sqnr
+from tests.support.quantized import INT, INT16, assert_accurate, lower, quantize, sqnr
 
 SILENCE = [-120.0, -120, -120, -120, 3, 1, 2, 4]
 CASES = {
@@ -63,3 +64,28 @@ def test_one_object_among_many_logits_keeps_its_score(sign):
     quantized = tosagen.quantize(export(model, frames[:1]), frames, INT, min_sqnr_db=None).module()
     for x in frames:
         assert abs(quantized(x).max() - model(x).max()) < 0.02
+
+
+@pytest.mark.parametrize(("goal", "count"), [(20, 8), (30, 16)])
+@torch.no_grad()
+def test_a_goal_holds_on_inputs_beyond_the_few_that_were_seen(goal, count):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(12, 32), nn.ReLU(), nn.Linear(32, 3))
+    samples, unseen = list(torch.randn(count, 1, 12)), torch.randn(300, 1, 12)
+    figures = []
+    for without in ([], ["headroom"]):
+        options = {"min_sqnr_db": goal, "without": without}
+        module = tosagen.quantize(export(model, samples[:1]), samples, INT16, **options).module()
+        figures.append(sqnr(torch.stack(list(map(module, unseen))), model(unseen)))
+    assert figures[0] > max(goal - 0.5, figures[1] + 3)
+
+
+def test_a_tensor_with_many_values_needs_no_room():
+    torch.manual_seed(0)
+    samples = list(torch.randn(16, 100_000))
+    exported = export(torch.neg, samples[:1])
+    files = (
+        lower(tosagen.quantize(exported, samples, INT, without=without)).flatbuffer
+        for without in ([], ["headroom"])
+    )
+    assert len(set(files)) == 1

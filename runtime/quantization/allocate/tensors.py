@@ -18,13 +18,13 @@ from tosagen.pytorch.qdq.lookahead import readers
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.noise import Costs, elements, rounding_noise
-from tosagen.quantization.observe.calibration import HEADROOM, Calibration
+from tosagen.quantization.observe.calibration import Calibration
 from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.samples import MIN_SAMPLES
 from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
 from tosagen.tosa.targets.specification import TosaSpecification
 
-_ARITHMETIC = ops.SUMS | ops.NORMS | {"cat", "mean", "mul", "neg", "sum"}
+_ARITHMETIC = ops.SUMS | ops.NORMS | {"cat", "div", "mean", "mul", "neg", "sum"}
 """Every integer profile has these in 16 bits."""
 _SMOOTH = frozenset({"gelu", "mish", "pow", "sigmoid", "silu", "tanh"})
 """An int16 TABLE follows these closely."""
@@ -65,10 +65,7 @@ class WideTensors:
             noise = rounding_noise(all_qparams[site.group].scale) / power if power else 0.0
             # With their headroom, 16 bits also spare new inputs about as much noise from clipping.
             if costs.pays(2 * noise, 0.0, elements(node)):
-                low, high = self._calibration.ranges[site].extremes()
-                wide[site.group] = QParams.covering(
-                    torch.int16, max(HEADROOM * low, site.hint.low), HEADROOM * high
-                )
+                wide[site.group] = self._calibration.ranges[site].qparams(torch.int16, doubles=True)
         return wide
 
     def _can_be_wide(self, node: Node) -> bool:

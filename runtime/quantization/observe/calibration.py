@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from math import inf, nextafter, prod
+from math import inf, prod
 
 import torch
 from torch.fx import Node
@@ -19,9 +19,6 @@ from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.ranges import Range
 from tosagen.quantization.observe.rows import SmallestRow
 from tosagen.quantization.transform.channels import example_shape
-
-HEADROOM = 2.0
-"""New inputs may exceed the samples, and int16 can spare a bit for that."""
 
 
 class Calibration:
@@ -56,15 +53,13 @@ class Calibration:
         for norm, row in self._rows.items():
             note_smallest_row(norm, row.size)
 
-    def all_qparams(self, has_unseen: bool, clips: bool) -> dict[str, QParams]:
-        """Quantise each group. With `has_unseen`, every int16 range has headroom."""
+    def all_qparams(self, has_unseen: bool, clips: bool, grows: bool) -> dict[str, QParams]:
+        """Quantise each group. With `has_unseen`, every int16 range is doubled."""
         chosen = {}
         for leader, seen in self.ranges.items():
-            peak, weight = max(map(abs, seen.extremes())), self._tokens[leader]
-            has_room = leader.dtype == torch.int16 and (has_unseen or leader in self._spare)
-            reach = HEADROOM * peak * has_room
-            reach = reach if clips else max(reach, nextafter(peak, inf))
-            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, weight, reach)
+            spare = leader.dtype == torch.int16 and (has_unseen or leader in self._spare)
+            weight = self._tokens[leader] if clips else inf
+            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, grows, spare)
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 

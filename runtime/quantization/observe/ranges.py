@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import groupby
-from math import ceil, inf, log2
+from math import ceil, inf, log, log2
 from operator import itemgetter
 
 import numpy as np
@@ -13,8 +13,13 @@ from numpy.typing import NDArray
 from tosagen.pytorch.accuracy import RARE
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.observe.hints import RangeHint
+from tosagen.quantization.observe.samples import MIN_SAMPLES
 
 SMALLEST_SCALE = 2.0**-60
+HEADROOM = 2.0
+"""A range makes room for new inputs by giving up at most one bit."""
+_TAIL = 0.75
+"""Real tails fall off faster than an exponential one, and need this share of its room."""
 _BINS = 2048
 _SHRINKS = np.logspace(0, -3, 48, base=2)
 """The factors by which each end of a range is tried."""
@@ -46,6 +51,8 @@ class Range:
         """The count, sum and sum of squares of some of the values other than zero."""
         self._levels: set[float] | None = set() if hint.masks else None
         """The one nonzero value seen, while the tensor may be a mask of two values. Else None."""
+        self._ends: list[tuple[float, float, int]] = []
+        """The extremes and the size of each tensor that was observed."""
         self._small: list[_Floats] = []
         self._small_size = 0
         self._pending: list[tuple[_Floats, _Floats, int]] = []
@@ -62,29 +69,32 @@ class Range:
             self._levels |= {float(others.min()), float(others.max())}
             self._levels = self._levels if len(self._levels) == 1 else None
         if len(flat) >= 3 * _ROW:
-            self._take(flat)
-        else:  # Small tensors are taken together, as each call costs more than their elements do.
+            self._ends.append((*self._take(flat), len(flat)))
+        elif len(
+            flat
+        ):  # Small tensors are taken together, as each call costs more than their elements do.
             self._small.append(flat)
             self._small_size += len(flat)
             if self._small_size > _MAX_PENDING:
                 self._take_small()
 
-    def extremes(self) -> tuple[float, float]:
-        self._take_small()
-        return self.low, self.high
-
     def _take_small(self) -> None:
         if self._small:
-            self._take(np.concatenate(self._small))
+            joined, sizes = np.concatenate(self._small), list(map(len, self._small))
+            low, high = self._take(joined)
+            starts = np.cumsum(sizes) - sizes
+            ends = (end.reduceat(joined, starts).clip(low, high) for end in (np.fmin, np.fmax))
+            self._ends += zip(*ends, sizes, strict=True)
         self._small, self._small_size = [], 0
 
-    def _take(self, x: _Floats) -> None:
+    def _take(self, x: _Floats) -> tuple[float, float]:
+        """Count some values, and give the extremes of those that set the range."""
         hint, (tails, low, high) = self._hint, _tails(x)
         if not (low > -_PLAINLY_FINITE and high < _PLAINLY_FINITE):
             x = hint.sample(torch.from_numpy(x.copy())).numpy()
             tails, low, high = _tails(x)
         if not len(tails):
-            return
+            return 0.0, 0.0
         self._unclipped = min(self._unclipped[0], low), max(self._unclipped[1], high)
         if low < hint.low or high > hint.high:
             low, high = np.array([low, high], np.float32).clip(hint.low, hint.high).tolist()
@@ -97,18 +107,15 @@ class Range:
             self._waiting += len(tails)
             if self._waiting > _MAX_PENDING:
                 self._count_pending()
+        return low, high
 
     def qparams(
-        self,
-        dtype: torch.dtype,
-        low_weight: float = 1.0,
-        high_weight: float = 1.0,
-        reach: float = 0.0,
+        self, dtype: torch.dtype, weight: float = 1.0, grows: bool = True, doubles: bool = False
     ) -> QParams:
         """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
 
-        The weights say how many times more than its square an error at each end costs. If `reach`
-        is beyond all that was seen, the range grows to it.
+        An error from clipping costs `weight` times its square. A range that `grows` leaves the room
+        that new inputs are likely to need, and one that `doubles` leaves the most.
         """
         self._take_small()
         low, high = min(self.low, 0.0), max(self.high, 0.0)
@@ -127,14 +134,35 @@ class Range:
             return exact
         elif (hint := self._hint.for_values_below(self._unclipped[1])) != self._hint:
             low = max(self._unclipped[0], hint.low)
-        elif reach > (peak := max(-low, high)) and not masks:
-            low, high = low * reach / peak, high * reach / peak
-        elif dtype == torch.int8 and self._clips and self.low < self.high:
-            low, high = self._least_error_range(low_weight, high_weight)
+        elif not masks:
+            seen = np.array([low, high])
+            grown = seen * HEADROOM if doubles else seen + self._room(dtype) * grows
+            if dtype == torch.int8 and self._clips and self.low < self.high and weight < inf:
+                low, high = self._least_error_range(weight)
+            low, high = np.where(grown != seen, grown, (low, high)).clip(hint.low, hint.high)
         if dtype != torch.int8:
             return QParams.of(dtype, _as_scale(max(-low, high) / (torch.iinfo(dtype).max + 0.5)))
         scale = _as_scale((high - low) / 255)
         return QParams.of(dtype, scale, min(-128 - round(low / scale), 127))
+
+    def _room(self, dtype: torch.dtype) -> _Doubles:
+        """How far each end should move, so that new inputs have the least squared error.
+
+        One of n new tensors has a value beyond all of n that were seen. Its excess is taken to be
+        exponential, as large as that of the outer quarter of their extremes. That outweighs the
+        rounding only in a tensor with few values, such as a model's scores, or with fine steps.
+        """
+        room, count = np.zeros(2), len(self._ends)
+        if count < MIN_SAMPLES:
+            return room
+        *ends, sizes = np.array(self._ends, float).T
+        span = max(self.high, 0) - min(self.low, 0)
+        rounding = sizes.sum() * span / 12 / 256 ** (2 * dtype.itemsize)
+        for side, sign in enumerate((-1, 1)):
+            inner, *outer = np.sort(ends[side] * sign)[-count // 4 - 1 :]
+            if outer[-1] > 0 and (excess := np.mean(outer) - inner) > rounding:
+                room[side] = sign * _TAIL * excess * log(excess / rounding)
+        return room / max(1.0, (room[1] - room[0]) / span / (HEADROOM - 1))
 
     def _count_pending(self) -> None:
         """Move what is pending into the histogram, whose bins span the range so far."""
@@ -153,13 +181,13 @@ class Range:
         self._centres = self.low + (np.arange(_BINS) + 0.5) * width
         self._pending, self._waiting = [], 0
 
-    def _least_error_range(self, low_weight: float, high_weight: float) -> tuple[float, float]:
+    def _least_error_range(self, weight: float) -> tuple[float, float]:
         """Weigh the squared error of clipping against that of rounding."""
         self._count_pending()
         lows, highs = min(self.low, 0) * _SHRINKS, max(self.high, 0) * _SHRINKS
         below = _excess(-self._centres[::-1], self._counts[::-1], -lows)
         above = _excess(self._centres, self._counts, highs)
-        low_weight, high_weight = map(max, (low_weight, high_weight), self._peak_weights())
+        low_weight, high_weight = (max(weight, each) for each in self._peak_weights())
         steps = (highs - lows[:, None]) / 255
         errors = low_weight * below[:, None] + high_weight * above + self._rounding(steps)
         row, column = divmod(int(errors.argmin()), len(_SHRINKS))

@@ -23,3 +23,12 @@ def test_it_gives_the_bits_that_pytorch_gives(activations, per_channel):
     samples = [[x], [extreme], [x.mT]]
     fast, plain = (torch.cat([y for (y,) in r(model).run(samples)]) for r in (FastRunner, Runner))
     assert fast.equal(plain) and len(plain.unique()) > 100
+
+
+@torch.no_grad()
+def test_a_watched_tensor_is_not_overwritten():
+    x, layer = torch.randn(4, 8), nn.Linear(8, 8)
+    model, seen = unlift(torch.export.export(nn.Sequential(layer, nn.ReLU()), (x,))), []
+    watchers = {node: [seen.append] for node in model.graph.nodes if node.name == "linear"}
+    ((y,),) = FastRunner(model, watchers).run([[x]], watchers)
+    assert seen[0].equal(layer(x)) and y.equal(layer(x).relu())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,13 +13,16 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.node import Argument, map_aggregate
 from torch.utils._pytree import tree_map_only
 
-from tosagen.pytorch.aten.categories import CONVOLUTIONS, name_of
+from tosagen.pytorch.aten.categories import CONVOLUTIONS, VIEWS, name_of
 from tosagen.pytorch.aten.decomposition import trace
 from tosagen.pytorch.aten.operands import gives_floats, is_dynamic, tensors_in
 from tosagen.pytorch.aten.signatures import signature
 
 _SIZES = ("sym_size", "sym_numel", "sym_stride", "sym_storage_offset")
 _PROVENANCE = ("nn_module_stack", "stack_trace", "source_fn_stack", "torch_fn", "custom")
+_ANY_VALUES = {"add", "cat", "linear", "mul", "reshape", "rms_norm", "select", "slice", "stack"}
+"""Common operators that give one tensor, whatever values their operands hold."""
+_SMALL = 2**16
 
 
 def name(node: Any) -> str:
@@ -120,11 +124,12 @@ class Rewriter:
         return node
 
     def _example(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if name_of(target) in ("reshape", "select", "slice") and not is_dynamic(args):
-            # PyTorch works out these views in C++ for meta tensors, but in Python for fake ones.
-            x, *rest = args
-            meta = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
-            return FakeTensor(self._mode, target(meta, *rest, **kwargs), x.device)
+        """PyTorch computes a small tensor in far less time than it works out a fake one."""
+        kind, tensors = name_of(target), list[Any](tensors_in(args))
+        is_plain = kind in _ANY_VALUES and not (kwargs or is_dynamic(args))
+        if is_plain and (kind in VIEWS or all(x.numel() <= _SMALL for x in tensors)):
+            real = map_aggregate(args, partial(_blank, "meta" if kind in VIEWS else "cpu"))
+            return FakeTensor(self._mode, _blank("meta", target(*real)), tensors[0].device)
         with self._mode:
             return target(*args, **kwargs)
 
@@ -200,6 +205,12 @@ def fake_like(mode: FakeTensorMode, like: torch.Tensor, dtype: torch.dtype) -> t
         return FakeTensor(mode, torch.empty(like.shape, dtype=dtype, device="meta"), like.device)
     with mode:
         return torch.empty(like.shape, dtype=dtype, device=like.device)
+
+
+def _blank(device: str, x: Any) -> Any:
+    if not isinstance(x, torch.Tensor):
+        return x
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
 
 
 def _layout(argument: Argument) -> Argument:

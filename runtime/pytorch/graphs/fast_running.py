@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.nn.functional import hardtanh_
 
+from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import name
 from tosagen.pytorch.graphs.running import Runner
 
 _KEPT_BYTES = 31 * 2**20
+_IN_PLACE = {torch.ops.aten.relu.default: torch.relu_, torch.ops.aten.hardtanh.default: hardtanh_}
+_MAKE_NEW = ops.MULTIPLIERS | ops.SUMS | {"gelu", "hardtanh", "layer_norm", "mul", "relu"}
+"""No other node's result shares the memory of theirs."""
+
+_Product = Callable[[torch.Tensor, float], torch.Tensor]
 
 
 class FastRunner(Runner):
-    """Gives a `Runner`'s results, if any Q and DQ nodes are `quantize`'s and none is watched."""
+    """Gives a `Runner`'s results, if any Q and DQ nodes are `quantize`'s.
 
-    def __init__(self, model: GraphModule) -> None:
+    Only the nodes in `watched` can be watched, and they must not be Q nodes.
+    """
+
+    def __init__(self, model: GraphModule, watched: Container[Node] = ()) -> None:
         # glibc keeps twice the largest block that was freed, if that is below 32 MiB. It would
         # otherwise return each sample's memory to the system, and fault it in again for the next.
         torch.empty(_KEPT_BYTES, dtype=torch.uint8)
+        self._watched = watched
         super().__init__(model)
 
     def _function(self, node: Node) -> Callable[..., object]:
@@ -29,10 +41,17 @@ class FastRunner(Runner):
         if name(node) == "max_pool2d":
             return _max_pool
         if _is_paired(node):
-            return _rounded
+            return partial(_rounded, torch.Tensor.mul_ if self._may_overwrite(node) else torch.mul)
+        if node.target in _IN_PLACE and self._may_overwrite(node):
+            return _IN_PLACE[node.target]
         if name(node) == "dequantize_per_tensor" and _is_paired(node.all_input_nodes[0]):
             return lambda reals, *_: reals
         return super()._function(node)
+
+    def _may_overwrite(self, node: Node) -> bool:
+        """Whether nothing else sees the operand's memory, which is still in the cache."""
+        x = node.all_input_nodes[0]
+        return name(x) in _MAKE_NEW and len(x.users) == 1 and x not in self._watched
 
 
 def _is_paired(node: Node) -> bool:
@@ -44,10 +63,10 @@ def _is_paired(node: Node) -> bool:
 
 
 def _rounded(
-    x: torch.Tensor, scale: float, zero_point: int, low: int, high: int, _: torch.dtype
+    mul: _Product, x: torch.Tensor, scale: float, zero_point: int, low: int, high: int, _: object
 ) -> torch.Tensor:
-    """A Q node and a DQ node, in one new tensor where they take seven. NaN has the code 0."""
-    steps = (x * (1 / scale)).round_().clamp_(low - zero_point, high - zero_point)
+    """A Q node and a DQ node, in at most one new tensor. They take seven. NaN has the code 0."""
+    steps = mul(x, 1 / scale).round_().clamp_(low - zero_point, high - zero_point)
     return steps.nan_to_num_(-zero_point).mul_(scale)
 
 

@@ -130,7 +130,7 @@ class _Run:
 
     @cached_property
     def _runner(self) -> FastRunner:
-        return FastRunner(self._model)
+        return FastRunner(self._model, self._nodes)
 
     def over(self, samples: Iterator[Sample]) -> Iterator[list[torch.Tensor]]:
         seen: dict[Node, torch.Tensor] = {}

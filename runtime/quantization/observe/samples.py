@@ -49,7 +49,7 @@ class Ordered:
         self, model: GraphModule, watchers: Watchers, task: str, count: int | None = None
     ) -> Iterator[tuple[int, Sequence[object]]]:
         """The index and the results of the first `count` samples, or of all."""
-        some, runner = self.order[:count], FastRunner(model)
+        some, runner = self.order[:count], FastRunner(model, watchers)
         try:
             results = runner.run(map(self.samples.__getitem__, progress(some, task)), watchers)
             yield from zip(some, results, strict=True)

@@ -119,16 +119,17 @@ def _run(operator: _Call, *args: Any) -> Any:
     return operator(*args)
 
 
-def _stored(node: Node) -> dict[str, Any]:
-    """A node's arguments, with each stored tensor's values in float64."""
+def _stored(node: Node, dtype: torch.dtype = torch.float64) -> dict[str, Any]:
+    """A node's arguments, with each stored tensor's values."""
     return {
-        role: value(x).detach().double() if isinstance(x, Node) and x.op == "get_attr" else x
+        role: value(x).detach().to(dtype) if isinstance(x, Node) and x.op == "get_attr" else x
         for role, x in arguments(node).items()
     }
 
 
 def _fold(layer: Node, factor: torch.Tensor, offset: torch.Tensor) -> Node:
     new, dtype = Rewriter(layer), value(layer).dtype
-    parameters = folded_parameters(_run, layer, _stored(layer), factor, offset)
+    exact = torch.promote_types(dtype, torch.float32)
+    parameters = folded_parameters(_run, layer, _stored(layer, exact), factor.to(exact), offset)
     replace_parameters(layer, *(new.constant(tensor.to(dtype)) for tensor in parameters))
     return layer

@@ -73,8 +73,8 @@ class BiasCorrection:
             error = layer.target(*args, **kwargs)  # type: ignore[operator]
             channels = -1 if name(layer) == "linear" else 1 - excess.ndim
             error = error.movedim(channels, 0).reshape(error.shape[channels], -1)
-            if error.shape[1] * mean.count >= _MIN_POSITIONS and error.isfinite().all():
-                bias = (0 if given["bias"] is None else value(given["bias"])) - error.mean(1)
+            bias = (0 if given["bias"] is None else value(given["bias"])) - error.mean(1)
+            if error.shape[1] * mean.count >= _MIN_POSITIONS and bias.isfinite().all():
                 stored = Rewriter(layer).constant(bias)
                 for call in calls:
                     replace_parameters(call, given["weight"], stored)

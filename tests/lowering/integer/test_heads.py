@@ -43,6 +43,16 @@ def test_topk_gives_the_first_of_equal_values(dtype):
         torch.testing.assert_close(list(lower(exported, spec).run(x)), stably(x), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+def test_topk_of_a_long_int16_row_needs_no_sort(largest):
+    x = codes(2, 70001, dtype=torch.int16, reach=20000)
+    x[1] = -32768 if largest else 32767
+    program = lower(export(quantized(lambda x: x.topk(4, 1, largest), torch.int16), (x,)), U55)
+    expected = [y[:, :4] for y in x.sort(stable=True, descending=largest)]
+    torch.testing.assert_close(list(program.run(x)), expected, rtol=0, atol=0)
+    assert program.operator_counts.total() < 600
+
+
 def test_the_best_boxes_of_all_classes_are_decoded():
     def decode(boxes, scores):
         best, at = scores.flatten(1).topk(3)

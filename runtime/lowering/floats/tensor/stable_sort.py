@@ -4,11 +4,14 @@ from math import inf, nan
 
 import torch
 
+from tosagen.lowering.floats.tensor.gather import gather
 from tosagen.lowering.maths import Array, Maths, Value
 from tosagen.tosa.dtypes import INTEGER_RANGES
 
 _MAX_PAIRS = 2**22
 """Comparing all pairs takes the fewest operators, and this many elements at most."""
+_PART = 2**15
+"""So many positions fit in int32 beside an int16 value."""
 
 
 def sort_rows(m: Maths, rows: Array, descending: bool) -> tuple[Array, Array]:
@@ -31,6 +34,8 @@ def first_in_order(m: Maths, rows: Array, descending: bool, count: int) -> tuple
     few = count <= min(2 * bits**2, length // 2)  # A sort takes as long as this many maxima.
     if few and has_room_for_places(m, rows, length):
         return _select_by_keys(m, rows, descending, count)
+    if few and has_room_for_places(m, rows, _PART):
+        return _select_by_parts(m, rows, descending, count)
     values, order = (m.narrow(both, 1, 0, count) for both in sort_rows(m, rows, descending))
     return values, order
 
@@ -56,6 +61,19 @@ def _select_by_keys(m: Maths, rows: Array, descending: bool, count: int) -> tupl
     ranks = m.elementwise("ARITHMETIC_RIGHT_SHIFT", [best, bits], round=False)
     values = ranks + worst if descending else worst - ranks
     return m.cast(values, rows.dtype), m.as_index(ranks * 2**bits - best + (length - 1))
+
+
+def _select_by_parts(m: Maths, rows: Array, descending: bool, count: int) -> tuple[Array, Array]:
+    """The best of a long row are among the best of its parts."""
+    (height, length), limits = rows.shape, torch.iinfo(rows.dtype)
+    parts = -(-length // _PART)
+    size = -(-length // parts)
+    worst = limits.min if descending else limits.max
+    rows = m.pad(rows, [(0, 0), (0, parts * size - length)], worst)
+    values, places = _select_by_keys(m, m.reshape(rows, (-1, size)), descending, count)
+    starts = torch.arange(parts, dtype=torch.int32).repeat_interleave(count) * size
+    values, order = first_in_order(m, m.reshape(values, (height, -1)), descending, count)
+    return values, m.as_index(gather(m, m.reshape(places, (height, -1)) + starts, 1, order))
 
 
 def _greatest(m: Maths, keys: Array) -> Array:

@@ -62,8 +62,10 @@ class _Cell:
         new = self.new
         (admit, keep, reveal), candidate = self._gates(*parts[0]), self._candidate(*parts[1])
         kept, admitted = new(aten.mul.Tensor, keep, cell), new(aten.mul.Tensor, admit, candidate)
-        cell = self._pin(new(aten.add.Tensor, kept, admitted), "cell")
-        hidden = new(aten.mul.Tensor, reveal, self._pin(new(aten.tanh.default, cell), "squashed"))
+        # Vela computes the last operand first. With the gates before the candidate, less is live at
+        # once, and its allocator seldom needs the search that is so slow on a long sequence.
+        cell = self._pin(new(aten.add.Tensor, admitted, kept), "cell")
+        hidden = new(aten.mul.Tensor, self._pin(new(aten.tanh.default, cell), "squashed"), reveal)
         if self.weights.projection is not None:
             self._pin(hidden, "unprojected", None)
             hidden = new(aten.linear.default, hidden, self.weights.projection)

@@ -36,6 +36,16 @@ def test_an_lstm_on_u55_takes_little_more_than_its_products():
     assert compile_for(U55, program.flatbuffer).cycles < 250_000
 
 
+def test_an_lstm_is_placed_in_memory_without_gaps():
+    """A gap would start Vela's search, which takes most of its time on a long sequence."""
+    torch.manual_seed(0)
+    model = Net(lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(40, 128, batch_first=True))
+    program = tosagen.lower(quantize(model, (torch.randn(1, 26, 40),), U55), U55)
+    estimate = compile_for(U55, program.flatbuffer)
+    live = max(int(layer["Staging Usage"]) for layer in estimate.layers)
+    assert 1024 * float(estimate.summary["sram_memory_used"]) == live
+
+
 def recurrence(d, steps):
     x, states = d.input((1, 1, 16)), []
     for _ in range(steps):

@@ -145,3 +145,31 @@ def test_a_subtracted_mask_leaves_close_scores_apart():
         return (x * 2 - ~keep * 1e9).softmax(-1)
 
     assert_accurate(model, (torch.randn(2, 6) / 50, keep), 45)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e9])
+def test_a_mask_that_is_joined_or_padded_on(size):
+    def model(x, keep):
+        joined = torch.cat([x.masked_fill(keep == 0, -size), x.flip(0) - 1], 1)
+        padded = F.pad(x, (1, 1), value=-size)
+        return joined.amax(1), joined.softmax(1), F.max_pool1d(padded, 3), padded.softmax(1)
+
+    assert_accurate(model, operands(), 30)
+
+
+def test_a_huge_value_that_a_maximum_shows_is_no_mask():
+    def model(x, y, keep):
+        return (x + y).amax(1), torch.where(keep != 0, x.abs() * 50, 1e3).amin(1)
+
+    x, keep = operands()
+    keep[2] = 0
+    assert_accurate(model, (x, x.flip(1) - 2e4 * (keep.sum(1, True) == 0), keep), 35)
+
+
+def test_a_row_of_padding_leaves_the_other_maxima_precise():
+    def model(x, keep):
+        return torch.where(keep.any(1), x.masked_fill(~keep, -1e4).amax(1), 0)
+
+    x, keep = operands(torch.bool)
+    keep[2] = False
+    assert_accurate(model, (x, keep), 35)

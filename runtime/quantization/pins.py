@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import torch
 
+from tosagen.pytorch.qdq.qparams import QParams
+
 
 @dataclass(frozen=True)
 class Pin:
@@ -15,6 +17,8 @@ class Pin:
     group: str
     dtype: torch.dtype | None = None
     """By default, the precision of the node's module."""
+    fixed: QParams | None = None
+    """By default, calibration chooses the scale."""
 
 
 @dataclass(frozen=True)

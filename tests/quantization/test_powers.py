@@ -48,6 +48,10 @@ def log_mels(m, a, b):
         (m.bank.T @ a.hypot(b)).clamp(min=1e-5).log(),
         (1e4 * power.clamp(min=1e-8).mean(1)).log1p(),
         power**0.1,
+        F.linear(power.mT, m.bank.T, torch.full((4,), 1e-7)).log(),
+        torch.where(power > 1e-6, power, 1e-6).log(),
+        F.pad(power[:, [1, 2, 5, 9]], (1, 0), value=1e-3).abs().log(),
+        F.max_pool1d(power, 2).flip(1).log(),
     ]
 
 
@@ -106,3 +110,53 @@ def test_a_square_keeps_its_small_values_until_it_divides(spec):
         program = tosagen.lower(quantize(gains, inputs, spec, activations=torch.int16), spec)
         pairs = zip(program.run(*inputs), gains(*inputs), strict=True)
         assert min(sqnr(*pair) for pair in pairs) > 45
+
+
+def quotients(m, a, b):
+    power = a**2 + b**2
+    mel = m.bank.T @ power
+    smooth = F.avg_pool1d(mel, 3, 1, 1) + 1e-6
+    return [
+        (mel / smooth**0.98 + 2).sqrt() - 2**0.5,
+        ((-0.9 * smooth.log()).exp() * mel + 2) ** m.exponents,
+        mel * smooth**-m.exponents,
+        (power / power.amax()).clamp(min=1e-6).log10(),
+        power / (power.sum(1, True) + 1e-6),
+    ]
+
+
+@pytest.mark.parametrize("spec", [INT + "+int16", U55])
+def test_a_quotient_of_powers_is_as_precise_in_quiet_frames_as_in_loud_ones(spec):
+    model = Net(quotients, bank=BANK, exponents=torch.linspace(0.5, 0.98, 4)[:, None])
+    quantized = quantize(model, spectrum(3), spec, activations=torch.int16)
+    silenced = [x * (torch.arange(30) % 10 < 6) for x in spectrum(3)]
+    for inputs in (spectrum(3), silenced):
+        assert sqnr(tosagen.lower(quantized, spec).run(*inputs), model(*inputs)) > 35
+
+
+def test_stored_exponents():
+    def model(x):
+        return x ** torch.tensor([0.3, 0.5, 1.7, 2.2])
+
+    assert_accurate(model, (torch.arange(64.0).view(16, 4) / 32,), 35, U55)
+    with pytest.raises(tosagen.TosagenError, match="no integer form"):  # Signs would be lost.
+        tosagen.lower(quantize(lambda x: x ** torch.arange(4.0), (torch.randn(5, 4),), U55), U55)
+
+
+def test_a_floor_that_others_read_too_still_reaches_its_logarithm():
+    def model(a, b):
+        power = (a**2 + b**2).clamp(min=1e-12)
+        return power.log10() - power.amax().log10()
+
+    inputs = tuple(F.pad(part, (0, 5)) for part in spectrum(1))
+    assert_accurate(model, inputs, 45, U55, activations=torch.int16)
+
+
+def test_amplitudes_before_a_logarithm_spend_no_bit_on_room():
+    def steps(root):
+        model = Net(lambda m, a, b: root((a * b) ** 2 + (a * b.flip(1)) ** 2 + 1e-7))
+        nodes = quantize(model, spectrum(1), U55).graph.nodes
+        return [n.args[1] for n in nodes if n.name.startswith("quant") and torch.int16 in n.args]
+
+    assert [2 * step for step in steps(torch.log)] == pytest.approx(steps(torch.sqrt))
+    assert len(steps(torch.log)) == 2

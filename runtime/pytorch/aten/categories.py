@@ -14,6 +14,7 @@ CONVOLUTIONS = _names("""
 """)
 PRODUCTS = _names("matmul mm bmm mv dot")
 SUMS = _names("add sub rsub")
+COMPARISONS = _names("eq ne gt ge lt le")
 CLAMPS = _names("relu relu6 hardtanh clamp clip clamp_min clamp_max")
 SOFTMAXES = _names("softmax _softmax _safe_softmax")
 LOG_SOFTMAXES = _names("log_softmax _log_softmax")

@@ -11,10 +11,10 @@ from tosagen.pytorch.aten.categories import name_of
 
 FILTERS = ops.CONVOLUTIONS | {"linear"}
 _POOLS = {f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_", "_adaptive_") for rank in "123"}
-_LOGARITHMS = {"log", "log2", "log10", "log1p"}
+LOGARITHMS = {"log", "log2", "log10", "log1p"}
 _ON_THE_WAY = {
-    *(ops.VIEWS | ops.CLAMPS | FILTERS | _POOLS),
-    *("getitem", "unfold", "cat", "stack", "add", "mul", "div", "maximum", "sum", "mean", "cumsum"),
+    *(ops.MOVES | ops.MERGES | ops.CLAMPS | FILTERS | _POOLS),
+    *("getitem", "abs", "add", "mul", "div", "maximum", "minimum", "sum", "mean", "cumsum"),
 }
 
 
@@ -32,7 +32,7 @@ def exponent_of(node: object) -> float | None:
 
 def is_root(node: Node) -> bool:
     """Whether a node is a root or a logarithm."""
-    return name_of(node.target) in _LOGARITHMS or 0 < abs(exponent_of(node) or 0) < 1
+    return name_of(node.target) in LOGARITHMS or 0 < abs(exponent_of(node) or 0) < 1
 
 
 def magnified(node: Node) -> list[Node]:

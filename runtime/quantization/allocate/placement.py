@@ -274,7 +274,7 @@ class Placement:
             # A mask is multiplied by a huge number, so its ones must come out exactly.
             site = Site(torch.int8, node.name, site.hint)
         if (pin := self.pins.results.get(node.name)) is not None:
-            site = Site(pin.dtype or own, pin.group, site.hint)
+            site = Site(pin.dtype or own, pin.group, site.hint, pin.fixed)
         if not any(self._is_wide(node, user) for user in users):
             self.outputs[node] = self._held[node] = site
         elif leaves:

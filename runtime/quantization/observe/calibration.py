@@ -29,13 +29,15 @@ class Calibration:
         self.leaders = _leaders(sites)
         members = defaultdict[Site, set[Node]](set)
         self._tokens, tokens = defaultdict[Site, int](int), _tokens(annotation.placement.nodes)
-        self._spare = set[Site]()
+        self._spare, self._tight = set[Site](), set[Site]()
         for node, site in sites:
             leader = self.leaders[site.group]
             members[leader].add(node)
             self._tokens[leader] = max(self._tokens[leader], tokens.get(node, 1))
             if annotation.has_spare_bits(node):
                 self._spare.add(leader)
+            if node.op == "call_function" and annotation.placement.powers.is_logged(node):
+                self._tight.add(leader)  # Each bit of room would cost its quietest 6 dB.
         self.ranges = {
             leader: meters.find(nodes, Range, leader.hint, True)
             or meters.of(nodes, Range, leader.hint, leader.dtype == torch.int8)
@@ -59,7 +61,8 @@ class Calibration:
         for leader, seen in self.ranges.items():
             spare = leader.dtype == torch.int16 and (has_unseen or leader in self._spare)
             weight = self._tokens[leader] if clips else inf
-            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, grows, spare)
+            room = (False, False) if leader in self._tight else (grows, spare)
+            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, *room)
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 

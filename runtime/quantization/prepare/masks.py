@@ -26,7 +26,7 @@ _EXPONENTIALS = ops.SOFTMAXES | ops.LOG_SOFTMAXES | {"logsumexp", "exp"}
 _MAXIMA = {name for name in ops.MOVES if "max" in name} | {"argmax", "topk"}
 _MINIMA = {"amin", "argmin", "cummin"}
 _MASKERS = ops.SUMS | {"masked_fill", "where", "pad", "constant_pad_nd"}
-_INDIFFERENT = {"eq", "ne", "gt", "ge", "lt", "le", "isinf", "isneginf", "_assert_tensor_metadata"}
+_INDIFFERENT = ops.COMPARISONS | {"isinf", "isneginf", "_assert_tensor_metadata"}
 _HUGE = 100.0
 """A value this large is a mask, if the way it is made and all its readers suggest one."""
 _LAST_MARGIN = 12.0

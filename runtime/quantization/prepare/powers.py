@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch.fx import Graph, Node, map_arg
 
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import Rewriter, arguments, is_float, name, value, varying_nodes
 from tosagen.pytorch.qdq.lookahead import readers
-from tosagen.pytorch.qdq.powers import FILTERS, before_roots, carries_power, exponent_of, magnified
+from tosagen.pytorch.qdq.powers import (
+    FILTERS,
+    LOGARITHMS,
+    before_roots,
+    carries_power,
+    exponent_of,
+    is_root,
+    magnified,
+)
 
 aten = torch.ops.aten
 
@@ -54,6 +64,15 @@ def expose_square(node: Node) -> None:
         Rewriter(node).finish(root.args[0])
 
 
+def own_floor(node: Node) -> None:
+    """Give a root its own copy of a shared offset or floor, which can then join its table."""
+    floor = node.all_input_nodes[0]
+    if is_root(node) and name(floor) in ops.CLAMPS | {"add"} and len(floor.users) > 1:
+        assert callable(floor.target)
+        if len(floor.all_input_nodes) == 1:
+            node.update_arg(0, Rewriter(node)(floor.target, *floor.args, **floor.kwargs))
+
+
 def _add_pair(node: Node) -> None:
     """Write a sum over a real and an imaginary part as an addition, so that they stay apart."""
     given, squares = arguments(node), node.all_input_nodes[0]
@@ -84,25 +103,33 @@ class Powers:
     def __init__(self, graph: Graph) -> None:
         self.nodes: set[Node] = set()
         self._summed: set[Node] = set()
+        self._logged: set[Node] = set()
         ahead = before_roots(graph)
         self._varying = varying_nodes(graph) if ahead else set()
         for node in graph.nodes:
             computed = node in ahead and node in self._varying and is_float(node)
-            if computed and (_is_source(node) or self._carries(node)):
+            if computed and (_is_source(node) or is_made_of(node, self.nodes, self._varying)):
                 self.nodes.add(node)
-        for node in reversed(graph.nodes):
-            if node in self.nodes and any(map(self._sums, node.users)):
+        for node in filter(self.nodes.__contains__, reversed(graph.nodes)):
+            if any(map(self._sums, node.users)):
                 self._summed.add(node)
+            if any(name(user) in LOGARITHMS or user in self._logged for user in node.users):
+                self._logged.add(node)
 
     def stays_wide(self, node: Node, user: Node) -> bool:
         return node in self.nodes and (
-            node in magnified(user) or (user in self.nodes and carries_power(user))
+            node in magnified(user)
+            or (user in self.nodes and carries_power(user))
+            or (name(user) in ops.COMPARISONS and len(user.all_input_nodes) == 1)
         )
 
     def is_amplitude(self, node: Node) -> bool:
         """Whether a tensor's powers are summed for a root, which will show its smallest values."""
-        ends = readers(node, lambda user: name(user) in ops.VIEWS or name(user) == "getitem")
-        return any(user in self._summed and _is_source(user) for _, user in ends)
+        return not self._summed.isdisjoint(_sources_from(node))
+
+    def is_logged(self, node: Node) -> bool:
+        """Whether a tensor's powers reach a logarithm, to which a little clipping is nothing."""
+        return not self._logged.isdisjoint(_sources_from(node))
 
     def _sums(self, node: Node) -> bool:
         """Whether a node, or one further on, is more than a function of one element."""
@@ -112,23 +139,28 @@ class Powers:
         alone = len(operands) == 1 and (ops.is_pointwise(node.target) or name(node) in ops.VIEWS)
         return not alone or node in self._summed
 
-    def _carries(self, node: Node) -> bool:
-        """Whether a node computes from powers, and from constants that are not negative."""
-        operands = self._varying.intersection(node.all_input_nodes)
-        if not carries_power(node) or not operands <= self.nodes:
-            return False
-        if name(node) in FILTERS | {"mul", "div"} and len(operands) > 1:
-            return False
-        if name(node) in FILTERS and arguments(node)["bias"] is not None:
-            return False
-        if name(node) in FILTERS | {"div"} and node.args[0] not in operands:
-            return False
-        if name(node) in ops.VIEWS:
-            return True
-        constants = [n for n in node.all_input_nodes if n not in operands and is_float(n)]
-        given = (*node.args, *node.kwargs.values()) if ops.is_pointwise(node.target) else ()
-        positive = all(x >= 0 for x in given if isinstance(x, int | float))
-        return positive and all(n.op == "get_attr" and (value(n) >= 0).all() for n in constants)
+
+def is_made_of(node: Node, powers: set[Node], varying: set[Node]) -> bool:
+    """Whether a node computes from `powers`, and from constants that are not negative."""
+    operands = {n for n in node.all_input_nodes if n in varying and is_float(n)}
+    if not carries_power(node) or not operands or not operands <= powers:
+        return False
+    if name(node) in FILTERS | {"mul", "div"} and len(varying & {*node.all_input_nodes}) > 1:
+        return False
+    if name(node) in FILTERS | {"div"} and node.args[0] not in operands:
+        return False
+    if name(node) in ops.MOVES:
+        return True
+    constants = [n for n in node.all_input_nodes if n not in operands and is_float(n)]
+    given = [x for role, x in arguments(node).items() if role in ops.MERGED]
+    given += (*node.args, *node.kwargs.values()) if ops.is_pointwise(node.target) else ()
+    positive = all(x >= 0 for x in given if isinstance(x, int | float))
+    return positive and all(n.op == "get_attr" and (value(n) >= 0).all() for n in constants)
+
+
+def _sources_from(node: Node) -> Iterator[Node]:
+    ends = readers(node, lambda user: name(user) in ops.VIEWS or name(user) == "getitem")
+    return (user for _, user in ends if _is_source(user))
 
 
 def _is_source(node: Node) -> bool:

@@ -60,6 +60,7 @@ def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> 
         _cast_integer_operands(node)
         powers.expose_square(node)
     for node in _quantized(graph, settings):
+        powers.own_floor(node)
         domains.clamp_to_domain(node)
     joins.read_from_parts(graph)
     graph.eliminate_dead_code()

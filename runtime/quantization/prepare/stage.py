@@ -8,6 +8,7 @@ from tosagen.pytorch.graphs.running import Sample, fold_constants
 from tosagen.quantization.pins import Pins
 from tosagen.quantization.prepare.batch_norm import fold_channel_scales, remove_batch_norms
 from tosagen.quantization.prepare.hidden_rows import HiddenRows
+from tosagen.quantization.prepare.logarithms import in_logarithms
 from tosagen.quantization.prepare.masks import note_mask_sizes
 from tosagen.quantization.prepare.rewrites import rewrite
 from tosagen.quantization.prepare.units import separate_units
@@ -24,5 +25,6 @@ def prepare(
     fold_constants(model)
     fold_channel_scales(model, settings)
     separate_units(model, settings)
+    pins |= in_logarithms(model.graph, settings, spec)
     note_mask_sizes(model, samples)
     return pins

@@ -66,10 +66,12 @@ def _sum(m: Maths, x: Fixed, y: Fixed) -> Fixed:
 def _filtered(call: Call, x: Fixed) -> Outcome:
     """A layer is linear, so it can take a power a digit at a time."""
     m, weights = call.m, reals_of(call.args[1])
-    if weights is None or call.named("bias") is not None or x.width == torch.int8:
+    if weights is None or x.width == torch.int8:
         return DECLINED
     width = torch.int16 if m.supports("CONV2D", input=DType.INT16) else torch.int8
-    terms = [call.again([digit, *call.args[1:]]) for digit in _digits(m, x.centred(m), width)]
+    *upper, lowest = _digits(m, x.centred(m), width)
+    terms = [call.again([digit, call.args[1], None, *call.args[3:]]) for digit in upper]
+    terms.append(call.again([lowest, *call.args[1:]]))
     reach = sum(term.peak * term.scale for term in terms)
     add = partial(combine, m, "ADD", scale=reach / _FULL)
     y: Fixed = (
@@ -77,7 +79,8 @@ def _filtered(call: Call, x: Fixed) -> Outcome:
         if terms[1:]
         else terms[0]
     )
-    if not x.is_positive or (weights < 0).any():
+    bias = reals_of(call.named("bias"))
+    if not x.is_positive or (weights < 0).any() or (bias is not None and (bias < 0).any()):
         return y
     # Only silence may give zero, whose logarithm is far below that of the smallest code.
     least = m.clamp(terms[-1].data, 0, 1)

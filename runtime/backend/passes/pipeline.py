@@ -70,7 +70,7 @@ TUNE = (
     Pass("thin-inputs", Rules(fill_input_lanes, thin_depthwise), npu_only=True),
     Pass("orientation", turn_images, npu_only=True),
     Pass("simplify-tuned", _simplify_again, after=_RESHAPING),
-    Pass("planes", sum_planes),
+    Pass("planes", Rules(sum_planes)),
     Pass("sums", sums_as_layers, npu_only=True),
 )
 _REWRITES = ("booleans", "legalize", "products")

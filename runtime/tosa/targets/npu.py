@@ -91,6 +91,8 @@ class Tuning:
     """A depthwise convolution works on this many channels at once, however few there are."""
     pixels_at_once: int
     """Neighbouring pixels of a row are computed in groups of this many."""
+    rows_at_once: int
+    """Rows are computed in groups of this many, whatever the image's shape."""
     taps_at_once: int
     """With few input channels, a kernel's taps are multiplied in groups of this many."""
     products_at_once: int

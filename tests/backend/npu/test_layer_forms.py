@@ -96,29 +96,16 @@ def test_an_image_is_not_turned_for_one_cheap_layer():
     assert "TRANSPOSE" not in names(d)
 
 
-def whole_window(d, x, weights, bias, zero):
-    wide = I32 if x.dtype == I8 else DType.INT48
-    kernel, offsets = d.constant((*x.shape[1:], 1), I8, weights), d.constant(bias.shape, wide, bias)
-    zeros = {"input_zp": zero, "weight_zp": 0}
-    return d.depthwise_conv2d(x, kernel, offsets, pad=[0] * 4, acc_type=wide, **zeros, **PLAIN)
-
-
-@pytest.mark.parametrize("npu", [U65, U85])
-def test_a_weighted_window_over_the_whole_image_becomes_a_product_and_a_sum(npu):
-    d = Draft(spec=npu)
-    x = convolve(d, convolve(d, d.input((1, 4, 4, 16)), 512), 16)
-    sums = whole_window(d, convolve(d, x, 128), None, d.rng.integers(-999, 999, 128), 5)
-    assert_faster(d, npu, scaled(d, sums, 1 / 700, I8), most=0.95)
-    assert "MUL" in names(d)
-
-
 @pytest.mark.parametrize(
     ("shape", "tolerance"), [((1, 7, 7, 256), 0), ((2, 3, 2, 22), 0), ((1, 16, 8, 32), 1)]
 )
 @pytest.mark.parametrize("rescaled", [True, False])
 def test_a_plain_sum_of_each_plane_is_taken_by_columns(shape, tolerance, rescaled):
     d = Draft()
-    y = whole_window(d, d.input(shape), np.ones((*shape[1:], 1)), np.zeros(shape[3]), -7)
+    ones, bias = d.constant((*shape[1:], 1), I8, 1), d.constant(shape[3:], I32, 0)
+    y = d.depthwise_conv2d(
+        d.input(shape), ones, bias, input_zp=-7, pad=[0] * 4, acc_type=I32, **PLAIN
+    )
     y = scaled(d, y, 0.9 / shape[1] / shape[2], I8, output_zp=3) if rescaled else y
     d.assert_unchanged_by(run_passes, y, tolerance=tolerance * rescaled)
     layers = [o for o in d.graph.operators if o.op == DEPTHWISE]

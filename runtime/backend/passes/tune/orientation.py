@@ -14,8 +14,12 @@ from tosagen.generated import ops
 from tosagen.tosa.graph import Operator, Tensor, TosaGraph
 from tosagen.tosa.targets.npu import Tuning
 
-_TRANSPOSING = 2
-"""Transposing an element takes at most as long as computing this many results."""
+_TRANSPOSING = 4
+"""Transposing an element of one image takes at most as long as computing this many results."""
+_BATCH_PASSES = 5
+"""A batch can take this many transpositions of three axes."""
+_MIN_GAIN = 2048
+"""The estimates are rough, so they must promise the time of this many results."""
 
 
 def column_as_row(r: Rewriter, layer: Windowed) -> Tensor | None:
@@ -30,12 +34,16 @@ def turn_images(graph: TosaGraph) -> bool:
     savings: dict[Operator, float] = {
         o: _saving(tuning, o) for o in graph.operators if isinstance(o, Windowed)
     }
-    if tuning.pixels_at_once == 1 or max(savings.values(), default=0) <= 0:
+    if (
+        tuning.pixels_at_once == 1
+        or tuning.rows_at_once > 1
+        or max(savings.values(), default=0) <= 0
+    ):
         return False
     upright = set(graph.outputs)
     entering = Counter[Tensor]()
     """The cost of transposing what turned operators read, and earlier ones write."""
-    gain, best, first = 0.0, 0.0, len(graph.operators)
+    gain, best, first = 0.0, float(_MIN_GAIN), len(graph.operators)
     for at, operator in reversed(list(enumerate(graph.operators))):
         if _turns(operator):
             result = operator.outputs[0]
@@ -70,4 +78,5 @@ def _saving(tuning: Tuning, layer: Windowed) -> float:
 def _transposing(tuning: Tuning, x: Tensor) -> int:
     if x.data is not None or 1 in x.shape[1:3]:
         return 0
-    return _TRANSPOSING * prod(x.shape[:3]) * max(x.shape[3], tuning.output_lanes)
+    passes = 1 if x.shape[0] == 1 else _BATCH_PASSES
+    return passes * _TRANSPOSING * prod(x.shape[:3]) * max(x.shape[3], tuning.output_lanes)

@@ -1,63 +1,32 @@
-"""Depthwise layers that leave one pixel of an image, as a global average does.
+"""The sum of each channel of an image, as a global average takes it with a kernel of ones.
 
 An NPU uses each weight for several pixels at once, so with one pixel it only waits for weights.
-Such a layer's sums are taken instead in an image that has groups of the channels as its columns.
+The sums are taken instead in an image that has groups of the channels as its columns.
 """
 
-from math import gcd, prod
+from math import gcd
 
 import numpy as np
 
 from tosagen.backend.passes.layers import centred_weights, kernel_of
-from tosagen.backend.passes.rewriter import Rewriter, Rules
-from tosagen.backend.passes.strips.memory import spare_bytes
+from tosagen.backend.passes.rewriter import Rewriter
 from tosagen.backend.passes.tune.channels import parameters
 from tosagen.backend.passes.tune.ranges import has_integer_constants
 from tosagen.generated import ops
 from tosagen.generated.enums import DType
-from tosagen.tosa.graph import Operator, Tensor, TosaGraph
+from tosagen.tosa.graph import Tensor
 
-_BUSY_COLUMNS = 8
-_MIN_WEIGHTED_TAPS, _MIN_STAGED_TAPS = 8, 64
+_BUSY_COLUMNS, _MIN_STAGED_TAPS = 8, 64
 _MAX_STAGED_ROWS = 128
 """This many differences of two int8 codes add up in int16."""
 _DROPPED_BITS = 16
 """A RESCALE of int48 has a multiplier that is this much shorter."""
 
 
-def sum_planes(graph: TosaGraph) -> bool:
-    layers = set(filter(_leaves_one_pixel, graph.operators))
-    weighted = [o for o in layers if graph.spec.npu and not _only_adds(o)]
-    spare = spare_bytes(graph, [[layer] for layer in weighted])
-    # The products take two bytes for each byte of the image.
-    fitting = {
-        layer
-        for layer, room in zip(weighted, spare, strict=True)
-        if 2 * prod(layer.inputs[0].shape) <= room
-    }
-
-    def by_columns(r: Rewriter, layer: ops.DepthwiseConv2d) -> Tensor | None:
-        if layer in fitting:
-            return _weighted(r, layer)
-        return _plain(r, layer) if _only_adds(layer) else None
-
-    return Rules(by_columns, where=lambda _, operator: operator in layers)(graph)
-
-
-def _leaves_one_pixel(layer: Operator) -> bool:
-    if not isinstance(layer, ops.DepthwiseConv2d) or not has_integer_constants(layer):
-        return False
-    is_whole = kernel_of(layer) == (layer.IH, layer.IW) != (1, 1) and not any(layer.pad)
-    return is_whole and layer.M == 1 and layer.weight.dtype == DType.INT8
-
-
-def _only_adds(layer: Operator) -> bool:
-    assert isinstance(layer, ops.DepthwiseConv2d)
-    return bool((centred_weights(layer) == 1).all() and not parameters(layer, layer.C)[1].any())
-
-
-def _plain(r: Rewriter, layer: ops.DepthwiseConv2d) -> Tensor | None:
+def sum_planes(r: Rewriter, layer: ops.DepthwiseConv2d) -> Tensor | None:
     """Where the channels make only a few columns, the rows are first added up in int16."""
+    if not _sums_planes(layer):
+        return None
     spec, x, zero, rows = r.graph.spec, layer.input, layer.input_zp, max(kernel_of(layer))
     rescale = next((o for o in r.output_stage(layer) if isinstance(o, ops.Rescale)), None)
     if rescale and rescale.per_channel:
@@ -80,27 +49,19 @@ def _plain(r: Rewriter, layer: ops.DepthwiseConv2d) -> Tensor | None:
     return r.reshape(sums, *layer.output.shape)
 
 
+def _sums_planes(layer: ops.DepthwiseConv2d) -> bool:
+    is_whole = kernel_of(layer) == (layer.IH, layer.IW) != (1, 1) and not any(layer.pad)
+    if not is_whole or layer.M > 1 or not has_integer_constants(layer):
+        return False
+    return bool((centred_weights(layer) == 1).all() and not parameters(layer, layer.C)[1].any())
+
+
 def _can_be_shorter(rescale: ops.Rescale) -> bool:
     is_long = rescale.scale32 and rescale.multiplier[0] >= 2**30 and rescale.shift[0] > 30
     return is_long and rescale.rounding_mode == "SINGLE_ROUND"
 
 
-def _weighted(r: Rewriter, layer: ops.DepthwiseConv2d) -> Tensor | None:
-    """A MUL reads the weights as an image, and its products of int8 fit in int16."""
-    x, taps, lanes = layer.input, layer.IH * layer.IW, r.graph.spec.tuning.output_lanes
-    if layer.C % lanes or _BUSY_COLUMNS * lanes > layer.C or taps < _MIN_WEIGHTED_TAPS:
-        return None
-    weight, bias = parameters(layer, layer.C)
-    weight = weight.reshape(1, *x.shape[1:])
-    bias = bias - layer.input_zp * weight.sum((0, 1, 2), dtype=np.int64)
-    if x.dtype != DType.INT8 or layer.weight_zp or np.abs(bias).max() >= 2**30:
-        return None
-    products = r.raw.mul(x, r.constant(weight, DType.INT8), shift=0, output=DType.INT32)
-    sums = r.narrow(_add_rows(r, r.narrow(products, DType.INT16), layer.C, taps), DType.INT32)
-    return r.add(r.reshape(sums, *layer.output.shape), bias)
-
-
-def _add_rows(r: Rewriter, x: Tensor, channels: int, rows: int, zero_point: int = 0) -> Tensor:
+def _add_rows(r: Rewriter, x: Tensor, channels: int, rows: int, zero_point: int) -> Tensor:
     """View each image of a batch as these rows, and add them up."""
     lanes = gcd(channels, r.graph.spec.tuning.output_lanes)
     wide = DType.INT32 if x.dtype == DType.INT8 else DType.INT48

@@ -18,7 +18,7 @@ from tosagen.generated import ops
 from tosagen.generated.enums import DType
 from tosagen.tosa.graph import Operator, Tensor, TosaGraph
 
-_MIN_ELEMENTS = 2048
+_MIN_ELEMENTS = 4096
 _SPAN, _WEIGHT_ZERO = 255, -128
 _MAX_ERROR = Fraction(1, 16)
 """How far, in steps of the result, the weights may move any sum before it is rounded."""
@@ -61,7 +61,8 @@ def _as_layer(r: Rewriter, total: ops.Add) -> Tensor | None:
     after = next(iter(r.output_stage(total)), None)
     if not isinstance(after, ops.Rescale) or after.output.dtype != DType.INT8:
         return None
-    if batch > 1 or channels < r.graph.spec.tuning.output_lanes:
+    tuning = r.graph.spec.tuning
+    if batch > 1 or channels < tuning.output_lanes or width < tuning.pixels_at_once:
         return None
     # A term that something else reads would have to be copied into the image.
     if any(r.uses(term.input) > 1 or r.uses(term.output) > 1 for term in terms):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import tosagen
 from tests.backend.npu.graphs import I32, Draft, legalize
-from tests.support.quantized import quantize, sqnr
+from tests.support.quantized import Net, quantize, sqnr
 from tests.support.vela import U55, U85, compile_for, stream_fault
 from tosagen.backend.wire.read import read
 from tosagen.backend.wire.write import write
@@ -60,3 +60,14 @@ def test_attention_skips_the_keys_that_a_constant_mask_hides(options, npu, share
     count = sum(prod(o.inputs[0].shape) * o.inputs[1].shape[2] for o in products)
     assert count / (2 * 4 * 62 * 62 * 64) == pytest.approx(share, abs=0.02)
     assert sqnr(program.run(*inputs), attend(*inputs)) > 25
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_attention_divides_by_its_sums_with_one_product(seed):
+    torch.manual_seed(seed)
+    inputs = tuple(torch.randn(1, 2, 96, 16) + 1 for _ in range(3))
+    model = Net(lambda _, q, k, v: F.scaled_dot_product_attention(q, k, v))
+    program = tosagen.lower(quantize(model, inputs, U85), U85)
+    operators = read(program.flatbuffer).operators
+    assert [prod(o.outputs[0].shape) for o in operators if o.op == "MUL"].count(2 * 96 * 16) == 1
+    assert sqnr(program.run(*inputs), model(*inputs)) > 30

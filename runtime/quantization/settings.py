@@ -93,6 +93,12 @@ class Settings:
             for module, changes in modules.items()
         }
 
+    @property
+    def has_int16(self) -> bool:
+        """Whether any module or output port is to have 16 bits."""
+        settings = self.default, *self._overrides.values()
+        return any(torch.int16 in (each.activations, each.outputs) for each in settings)
+
     def overridden(self, modules: Mapping[str, Setting]) -> Settings:
         """These settings, with more modules' own."""
         result = copy(self)

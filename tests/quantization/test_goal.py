@@ -111,9 +111,8 @@ def test_validation_samples_must_meet_the_goal_too():
 
 
 def test_the_noise_of_int4_weights_is_reported_and_not_refused(caplog):
-    model, x = nn.Sequential(*(nn.Conv1d(64, 64, 1, bias=False) for _ in range(4))), randn(
-        1, 64, 99
-    )
+    model = nn.Sequential(*(nn.Conv1d(64, 64, 1, bias=False) for _ in range(8)))
+    x = randn(1, 64, 99)
     result = quantized(model, [x], weights=torch.int4)
     reported = float(re.search(r"int4 weights, output0 has ([\d.]+) dB", caplog.text)[1])
     assert reported == pytest.approx(sqnr(result.module()(x), model(x)), abs=0.5) and reported < 20

@@ -315,3 +315,29 @@ def test_a_split_leaves_the_wide_part_in_whole_blocks():
     quantized = tosagen.quantize(export(model, [x := randn(shape)]), [x], INT16)
     shapes = {tuple(x.shape) for x in quantized.state_dict.values() if x.dtype == torch.int8}
     assert {(256, 16), (16, 256), (1, 16), (16, 1)} <= shapes
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.Conv2d(3, 16, (5, 3), 2, 1), (2, 3, 40, 40)),
+        (lambda: nn.Conv1d(4, 16, 7, dilation=3, padding="same"), (4, 600)),
+    ],
+)
+@pytest.mark.parametrize("options", [{"activations": torch.int16}, {"weights": torch.int4}])
+def test_a_convolution_of_smooth_signals_is_compensated(layer, shape, options):
+    model, axis, spec = layer(), -2 - (len(shape) == 4), f"{INT16}+int4"
+    samples = [randn(shape).mean(axis, True).cumsum(-1) + 0.1 * randn(shape) for _ in range(9)]
+    exported, figures = export(model, samples[:1]), []
+    for without in ([], ["compensation"]):
+        quantized = tosagen.quantize(exported, samples[1:], spec, without=without, **options)
+        figures.append(sqnr(lower(quantized, spec).run(samples[0]), model(samples[0])))
+    assert figures[0] > figures[1] + 6
+
+
+def test_an_input_that_was_nearly_silent_keeps_its_weights():
+    weight, moments, seen = randn(24, 16), Moments(16), randn(500, 16)
+    seen[:, 3] = 1e-4 * seen[:, 2]
+    moments.observe(seen)
+    nearest = round_weights(weight, WeightSite(0))
+    assert (moments.round(weight, nearest, 127).codes - nearest.codes).abs().max() <= 1

@@ -1,10 +1,12 @@
-"""Error-compensating rounding of a linear layer's weights, as in GPTQ.
+"""Error-compensating rounding of a layer's weights, as in GPTQ.
 
 The weights of one input are rounded at a time. Those of the inputs that are left then change so
 as to undo the error, as far as these inputs are correlated with that one.
 """
 
 from __future__ import annotations
+
+from math import ceil, prod
 
 import torch
 
@@ -14,20 +16,36 @@ from tosagen.quantization.rounding.weights import Rounded
 _BLOCK = 64
 """This many inputs are rounded before their errors reach the rest, in one matrix product."""
 _MIN_DAMPING = 0.01
+_WINDOWS = 4
+"""A large image gives about this many windows for each of a filter's weights."""
 
 
 class Moments:
     """The sums of the products of a layer's inputs, pair by pair."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(
+        self, channels: int, kernel: tuple[int, ...] = (), dilation: tuple[int, ...] = ()
+    ) -> None:
+        size = channels * prod(kernel)
         self._sums, self._count = torch.zeros(size, size), 0
+        self._kernel, self._dilation = kernel, dilation * len(kernel)
 
     def observe(self, x: torch.Tensor) -> None:
         """No row counts for more than a median one, or all errors would go to the usual rows."""
-        rows = x.reshape(-1, len(self._sums))
+        rows = (self._windows(x) if self._kernel else x).reshape(-1, len(self._sums))
         rows = rows * row_weights(rows.square().sum(1)).sqrt_()[:, None]
         self._sums.addmm_(rows.T, rows)
         self._count += len(rows)
+
+    def _windows(self, x: torch.Tensor) -> torch.Tensor:
+        """Some of a convolution's windows that need no padding, with its filters' axes last."""
+        rank = len(self._kernel)
+        step = ceil((x.shape[-rank:].numel() / len(self._sums) / _WINDOWS) ** (1 / rank))
+        for size, gap in zip(self._kernel, self._dilation, strict=False):
+            if x.shape[-rank] <= (size - 1) * gap:
+                return x[:0]
+            x = x.unfold(-rank, (size - 1) * gap + 1, step)[..., ::gap]
+        return x.movedim(-2 * rank - 1, -rank - 1)
 
     def powers(self) -> torch.Tensor:
         """Each input's sum of squares, which says how much its weights' errors matter."""
@@ -36,7 +54,7 @@ class Moments:
 
     def round(self, weight: torch.Tensor, nearest: Rounded, largest: int) -> Rounded:
         """Round with the scales of `nearest`, which is kept if the inputs allow nothing better."""
-        sizes = self._sums.diagonal().sqrt()
+        sizes = self.powers().sqrt()  # An input that was seldom seen must not take large changes.
         order = sizes.argsort(descending=True, stable=True)
         sizes = torch.where(sizes > 0, sizes, 1)[order]
         correlations = self._sums[order][:, order] / sizes / sizes[:, None]
@@ -49,7 +67,7 @@ class Moments:
         # Entry [j, k] is how far the weights of input k make up for a change in those of j < k.
         shares = factor.flip(0, 1) * sizes[:, None]
         shares = shares / shares.diagonal()
-        exact = (weight / nearest.scales).T[order].contiguous()
+        exact = (weight / nearest.scales).flatten(1).T[order].contiguous()
         errors = torch.empty_like(exact)
         for start in range(0, len(exact), _BLOCK):
             block = slice(start, start + _BLOCK)
@@ -63,4 +81,4 @@ class Moments:
                     out=errors[start + at],
                 )
         codes = (exact - errors).round_().to(nearest.codes.dtype)[order.argsort()]
-        return Rounded(codes.T.contiguous(), nearest.scales)
+        return Rounded(codes.T.contiguous().view(weight.shape), nearest.scales)

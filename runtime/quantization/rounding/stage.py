@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import torch
 from torch.fx import GraphModule, Node
 
 from tosagen.errors import TosagenError
-from tosagen.pytorch.graphs.editing import is_plain_layer, name, value, varying_nodes
+from tosagen.pytorch.graphs.editing import arguments, is_plain_layer, name, value, varying_nodes
 from tosagen.pytorch.graphs.running import Watcher
 from tosagen.pytorch.qdq.lookahead import destination
 from tosagen.pytorch.qdq.rows import note_coarsest_step
 from tosagen.quantization.allocate.annotation import Edge, WeightSite
-from tosagen.quantization.noise import PRICE, LayerNoise
+from tosagen.quantization.noise import PRICE, LayerNoise, elements
 from tosagen.quantization.observe.samples import Ordered, progress
 from tosagen.quantization.observe.statistics import Observed
 from tosagen.quantization.plan import Plan, Techniques
@@ -20,13 +22,17 @@ from tosagen.quantization.rounding.compensation import Moments
 from tosagen.quantization.rounding.insertion import insert_nodes
 from tosagen.quantization.rounding.weights import Rounded, round_weights
 from tosagen.quantization.settings import INT4, Settings
+from tosagen.quantization.transform.channels import is_reader
 
 _WORTH_TIME = PRICE / 5
-"""Compensation costs no cycles but some time. Beside int8 activations, it takes this much noise."""
+"""Compensation costs no cycles but some time, so it is for weights with at least this noise."""
+
+_Inputs = tuple[tuple[Node, ...], int, tuple[int, ...], tuple[int, ...]]
+"""The tensors that some weights are applied to, and the arguments of their `Moments`."""
 
 
 class Rounding:
-    """Carries out plans for one module. No width changes a weight's codes, so they are kept."""
+    """Carries out plans for one module, and keeps the weights' codes from one to the next."""
 
     def __init__(
         self,
@@ -37,17 +43,21 @@ class Rounding:
         techniques: Techniques,
     ) -> None:
         self._samples, self._techniques = samples, techniques
-        self._rounded: dict[tuple[str, WeightSite], Rounded] = {}
-        varying, self._compensated = varying_nodes(model.graph), set[str]()
-        powers = Powers(model.graph).nodes
-        least = _WORTH_TIME if settings.default.activations == torch.int8 else 0.0
+        self._rounded: dict[tuple[str, WeightSite, bool], Rounded] = {}
+        self._is_noisy: dict[str, bool] = {}
+        """For each layer that can be compensated."""
+        varying, powers = varying_nodes(model.graph), Powers(model.graph).nodes
         for layer in model.graph.nodes if techniques.compensation else ():
-            if name(layer) == "linear" and is_plain_layer(layer, varying) and layer not in powers:
-                seen, setting = observed.get((layer.args[0], -1)), settings.of(layer)
-                noise = seen and LayerNoise.of(layer, seen, setting, torch.int8)
-                plain = noise.of_weights(torch.ones(1, len(noise.gains))) if noise else 0
-                if setting.weights == INT4 or plain > least:
-                    self._compensated.add(layer.name)
+            if is_plain_layer(layer, varying) and layer not in powers:
+                if name(layer) == "linear":
+                    seen, setting = observed.get((layer.args[0], -1)), settings.of(layer)
+                    noise = seen and LayerNoise.of(layer, seen, setting, torch.int8)
+                    plain = noise.of_weights(torch.ones(1, len(noise.gains))) if noise else 0
+                    self._is_noisy[layer.name] = (
+                        setting.weights == INT4 or float(plain) > _WORTH_TIME
+                    )
+                elif is_reader(layer, varying) and arguments(layer)["groups"] == 1:
+                    self._is_noisy[layer.name] = False
 
     def finish(self, plan: Plan) -> GraphModule:
         """Edit the plan's module into the quantised one."""
@@ -62,35 +72,47 @@ class Rounding:
         return plan.model
 
     def weights(self, plan: Plan) -> dict[Edge, Rounded]:
-        sites, known = plan.annotation.weights, self._rounded
         layers: dict[tuple[Node, WeightSite], list[Node]] = {}
-        for (weight, layer), site in sites.items():
+        for (weight, layer), site in plan.annotation.weights.items():
             if weight.op != "get_attr":
                 raise TosagenError(f"the weights {weight.name} are random; export after eval()")
-            if (weight.name, site) not in known:
-                layers.setdefault((weight, site), []).append(layer)
-        sources = {
-            key: tuple(layer.all_input_nodes[0] for layer in calls)
-            for key, calls in layers.items()
-            if all(layer.name in self._compensated for layer in calls)
-        }
-        for weight, site in layers.keys() - sources.keys():
-            known[weight.name, site] = round_weights(value(weight), site)
-        moments = self._moments(plan.model, set(sources.values()))
-        for weight, site in progress(list(sources), "Rounding weights", "layer"):
-            seen = moments[sources[weight, site]]
-            nearest = round_weights(value(weight), site, seen.powers())
-            known[weight.name, site] = seen.round(value(weight), nearest, site.largest)
-        return {edge: known[edge[0].name, site] for edge, site in sites.items()}
+            layers.setdefault((weight, site), []).append(layer)
+        known, keys, inputs = self._rounded, dict[Edge, tuple[str, WeightSite, bool]](), {}
+        for (weight, site), calls in layers.items():
+            key = weight.name, site, self._compensates(calls, site, plan.settings)
+            keys |= {(weight, layer): key for layer in calls}
+            if key not in known and key[2]:
+                inputs[weight, site] = _inputs(calls)
+            elif key not in known:
+                known[key] = round_weights(value(weight), site)
+        moments = self._moments(plan.model, set(inputs.values()))
+        for weight, site in progress(list(inputs), "Rounding weights", "layer"):
+            seen, data = moments[inputs[weight, site]], value(weight)
+            nearest = round_weights(data, site, seen.powers().view(data.shape[1:]))
+            known[weight.name, site, True] = seen.round(data, nearest, site.largest)
+        return {edge: known[key] for edge, key in keys.items()}
 
-    def _moments(
-        self, model: GraphModule, inputs: set[tuple[Node, ...]]
-    ) -> dict[tuple[Node, ...], Moments]:
-        moments = {nodes: Moments(value(nodes[0]).shape[-1]) for nodes in inputs}
+    def _compensates(self, calls: list[Node], site: WeightSite, settings: Settings) -> bool:
+        """Where cycles are spent on accuracy, so is time, if the samples can tell correlations."""
+        noisy = [self._is_noisy.get(layer.name) for layer in calls]
+        if None in noisy or len({_inputs([layer])[1:] for layer in calls}) > 1:
+            return False
+        count, *others = value(calls[0].args[1]).shape
+        rows = sum(map(elements, calls)) * len(self._samples.order) / count
+        return all(noisy) or ((settings.has_int16 or site.largest < 127) and rows >= prod(others))
+
+    def _moments(self, model: GraphModule, inputs: set[_Inputs]) -> dict[_Inputs, Moments]:
+        moments = {key: Moments(*key[1:]) for key in inputs}
         watchers: dict[Node, list[Watcher]] = {}
-        for nodes, seen in moments.items():
+        for (nodes, *_), seen in moments.items():
             for node in nodes:
                 watchers.setdefault(node, []).append(seen.observe)
         for _ in self._samples.run(model, watchers, "Correlating inputs") if moments else ():
             pass
         return moments
+
+
+def _inputs(calls: list[Node]) -> _Inputs:
+    _, channels, *kernel = value(calls[0].args[1]).shape
+    dilation = tuple(arguments(calls[0]).get("dilation", ()))
+    return tuple(layer.all_input_nodes[0] for layer in calls), channels, tuple(kernel), dilation

@@ -82,6 +82,8 @@ class AccuracyMeter:
         self._mean = self._variance = self._row_signal = self._row_noise = 0.0
         self._decisions = self._agreed = 0
         self._needs_probabilities = False
+        self._products = np.zeros((2, 2))
+        """Of each sample's noise and power, with themselves and each other."""
 
     def add(self, got: torch.Tensor, expected: torch.Tensor) -> None:
         self._samples += 1
@@ -94,6 +96,8 @@ class AccuracyMeter:
             y, error = self._signal_and_error(z, y)
             self._add_offsets(y, error)
             parts = (y, y * y, error * error, y == 0)
+            sums = parts[2].sum(), parts[1].sum()
+            self._products += np.outer(sums, sums)
             self._whole.add(*(part.reshape(1, 1, -1) for part in parts))
             for axis, size in enumerate(y.shape):
                 if size > 1:
@@ -116,6 +120,14 @@ class AccuracyMeter:
             agreement=self._agreed / self._decisions if self._decisions and decides else None,
             samples=self._samples,
         )
+
+    def standard_error_db(self) -> float:
+        """How much lower the plain SQNR may well be, judged by how the samples differ."""
+        noise, power = self._whole.noise[0], self._whole.power[0]
+        if not (0 < noise < inf and power):
+            return 0.0
+        shares = np.array([1 / noise, -1 / power])
+        return 10 * log10(1 + max(shares @ self._products @ shares, 0) ** 0.5)
 
     def _signal_and_error(self, got: _Doubles, expected: _Doubles) -> tuple[_Doubles, _Doubles]:
         """No integer holds an infinity or a mask, so any value beyond all the others will do."""

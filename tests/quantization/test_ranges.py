@@ -66,7 +66,7 @@ def test_one_object_among_many_logits_keeps_its_score(sign):
         assert abs(quantized(x).max() - model(x).max()) < 0.02
 
 
-@pytest.mark.parametrize(("goal", "count"), [(20, 8), (30, 16)])
+@pytest.mark.parametrize(("goal", "count"), [(20, 8), (30, 16), (42, 16)])
 @torch.no_grad()
 def test_a_goal_holds_on_inputs_beyond_the_few_that_were_seen(goal, count):
     torch.manual_seed(0)

@@ -2,6 +2,7 @@
 
 Wider output ports and wider state cost little, and gradients cannot see what they gain, so they are
 simply tried. Gradients then rank the modules, and a few trials find how many of them are needed.
+A trial must pass the goal by its standard error, so that the goal holds on other inputs.
 """
 
 from __future__ import annotations
@@ -59,13 +60,13 @@ class Search:
         """The cheapest trial that meets the goal, or else the best. `fixed` modules stay int8."""
         best, unhelpful = self.plain, Widening()
         for extra in self._cheap_widenings(fixed):
-            if best.verdict.sqnr_db < self._goal and extra - best.widening:
+            if best.verdict.likely_db < self._goal and extra - best.widening:
                 trial = self._trial(best.widening | extra)
-                if trial.verdict.sqnr_db >= min(self._goal, best.verdict.sqnr_db + _CLOSE):
+                if trial.verdict.likely_db >= min(self._goal, best.verdict.likely_db + _CLOSE):
                     best = trial
                 else:
                     unhelpful |= extra
-        if best.verdict.sqnr_db >= self._goal:
+        if best.verdict.likely_db >= self._goal:
             return best
         start = best.widening
         plan = self._allocate(start)
@@ -76,16 +77,16 @@ class Search:
             noise = dict.fromkeys(noise, 1.0)
         settings = self._settings.overridden(best.chosen)
         steps = widening_steps(plan.annotation, settings, self._pipeline.costs, noise, fixed)
-        found = {0: best.verdict.sqnr_db}
+        found = {0: best.verdict.likely_db}
         while (count := _next_count(steps, total, found, self._goal)) is not None:
             modules = frozenset(module for step in steps[:count] for module in step.modules)
             trial = self._trial(start | Widening(modules))
-            found[count] = trial.verdict.sqnr_db
-            best = trial if found[count] >= min(self._goal, best.verdict.sqnr_db) else best
-        if best.verdict.sqnr_db < self._goal and steps and unhelpful - best.widening:
+            found[count] = trial.verdict.likely_db
+            best = trial if found[count] >= min(self._goal, best.verdict.likely_db) else best
+        if best.verdict.likely_db < self._goal and steps and unhelpful - best.widening:
             # A second cause may have hidden what these gain.
             trial = self._trial(best.widening | unhelpful)
-            best = max(best, trial, key=lambda each: each.verdict.sqnr_db)
+            best = max(best, trial, key=lambda each: each.verdict.likely_db)
         return best
 
     def blame(self, trial: Trial) -> Counter[tuple[str, str]]:
@@ -115,10 +116,10 @@ class Search:
     def _cheap_widenings(self, fixed: Collection[str]) -> Iterator[Widening]:
         """The state, and then the ports of the outputs that miss the goal."""
         feedback, verdict = self._judge.feedback, self.plain.verdict
-        if verdict.sqnr_db < self._goal:
+        if verdict.likely_db < self._goal:
             modules = state_modules(self._graph, self._settings, feedback).difference(fixed)
             yield Widening(modules, self._port_modules(feedback.values()))
-            short = (each.place for each in verdict if each.accuracy.sqnr_db < self._goal)
+            short = (each.place for each in verdict if each.likely_db < self._goal)
             yield Widening(ports=self._port_modules(set(short)))
 
     def _port_modules(self, places: Collection[int]) -> frozenset[str]:

@@ -23,9 +23,10 @@ _MAX_LISTED = 5
 def what_was_widened(plain: Trial, best: Trial, goal: float) -> str:
     parts = [f"the modules {_listed(best.widening.modules)}"] if best.widening.modules else []
     parts += [f"the output ports of {_listed(best.widening.ports)}"] if best.widening.ports else []
+    doubt = ", which leaves too little for other inputs" * (plain.verdict.sqnr_db >= goal)
     return (
         f"int16 was given to {' and '.join(parts)}, to reach {goal:g} dB. Without that,"
-        f" {plain.verdict.worst}. With it, the least is {best.verdict.sqnr_db:.1f} dB."
+        f" {plain.verdict.worst}{doubt}. With it, the least is {best.verdict.sqnr_db:.1f} dB."
     )
 
 

@@ -49,6 +49,8 @@ class Finding(NamedTuple):
     case: Case
     without_outliers: bool
     accuracy: Accuracy
+    likely_db: float
+    """The SQNR less its standard error, which other samples of the same kind should reach."""
 
     def __str__(self) -> str:
         which = " other than the outlying ones" * self.without_outliers
@@ -64,6 +66,10 @@ class Verdict(list[Finding]):
     def sqnr_db(self) -> float:
         """It is infinite if nothing is computed in floats."""
         return self.worst.accuracy.sqnr_db if self else inf
+
+    @property
+    def likely_db(self) -> float:
+        return min((finding.likely_db for finding in self), default=inf)
 
 
 class Judge:
@@ -161,8 +167,17 @@ class _Tally:
 
     def verdict(self) -> Verdict:
         results = {key: meter.result() for key, meter in self._meters.items()}
+        likely = {
+            key: results[key].sqnr_db - m.standard_error_db() for key, m in self._meters.items()
+        }
         return Verdict(
-            Finding(*self._outputs[at], self._case, without_outliers, accuracy)
+            Finding(
+                *self._outputs[at],
+                self._case,
+                without_outliers,
+                accuracy,
+                likely[at, without_outliers],
+            )
             for (at, without_outliers), accuracy in results.items()
             # A detector's probabilities are rightly near zero for all but the outliers.
             if not without_outliers or results[at, False].max_value > 1

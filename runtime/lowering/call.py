@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
 from typing import Any, Final, TypeAlias
@@ -43,15 +43,12 @@ class Call:
     """The node of the user's graph that is being lowered."""
     analysis: lookahead.GraphAnalysis
     """Facts about the graph that `origin` is in."""
+    name: str = field(init=False)
+    """The operator's name, the same for all its overloads and twins."""
+    tensors: Sequence[TensorLike] = field(init=False)
 
-    @property
-    def name(self) -> str:
-        """The operator's name, the same for all its overloads and twins."""
-        return name_of(self.target)
-
-    @property
-    def tensors(self) -> list[TensorLike]:
-        return tensors_in(self.args)
+    def __post_init__(self) -> None:
+        vars(self).update(name=name_of(self.target), tensors=tensors_in(self.args))
 
     @property
     def result(self) -> torch.Tensor:

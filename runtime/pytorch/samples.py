@@ -87,6 +87,7 @@ def read_samples(
         raise TosagenError(f"{role} holds no samples")
     for _ in samples:  # Converting a sample checks its values.
         pass
+    data.is_checked = True
     return samples
 
 
@@ -133,7 +134,7 @@ class _Data:
         )
         sizes = [len(x) if x.ndim else 1 for x in tensors] if self._regroups else []
         self._rows_per_sample = gcd(*sizes) or 1
-        self._rows = 0
+        self._rows, self.is_checked = 0, False
 
     @property
     def count(self) -> int:
@@ -221,11 +222,11 @@ class _Data:
         if given.is_floating_point() != dtype.is_floating_point:
             advice = "; scale and normalise it as the model expects" * dtype.is_floating_point
             raise _misfit(place, f"{name} is {given.dtype}, and the program takes {dtype}{advice}")
-        if given.sum().isnan() and given.isnan().any():  # The sum is the quicker test.
+        if not self.is_checked and given.sum().isnan() and given.isnan().any():
             raise TosagenError(f"{place} holds NaN")
         held = given.to(dtype, copy=given.is_inference())
         exact = not (dtype.is_floating_point or dtype.is_complex)
-        if exact and not torch.equal(held.double(), given.double()):
+        if exact and not self.is_checked and not torch.equal(held.double(), given.double()):
             raise _misfit(place, f"{name} holds values outside {dtype}")
         return held
 

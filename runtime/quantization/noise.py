@@ -105,11 +105,11 @@ class LayerNoise:
         weight, groups = value(layer.args[1]), arguments(layer).get("groups", 1)
         grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
         some = grouped[:, :: max(grouped.shape[1] // _MAX_ROWS, 1)]
-        powers = some.square().sum((1, 3)).flatten()
+        powers = some.square().sum(1).sum(2).flatten()
         signal = usual_mean(powers * seen.variance) * len(powers)
         return cls(
             seen,
-            some.abs().amax(3),
+            some.abs().amax(3) if some.shape[3] > 1 else some[..., 0].abs(),
             powers / signal,
             float(grouped.shape[3] / signal),
             steps=256 ** min(dtype.itemsize, 2) - 1,

@@ -46,8 +46,8 @@ class Value(Attribute[T]):
     """The same for an argument that holds one number, such as a zero point."""
 
     def __get__(self, operator: Operator, owner: object = None) -> T:
-        value: T = _constant(operator, self._name, self._default).item(0)
-        return value
+        value: T = operator.arguments.get(self._name, self._default)
+        return value if type(value) is int else _constant(operator, self._name, value).item(0)
 
 
 def _constant(operator: Operator, name: str, default: object) -> NDArray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from tosagen.pytorch.qdq.qparams import LIMITS, WIDE, QParams
 Function = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Quantized(Traced, ABC):
+class Quantized(Traced):
     """A float tensor that is held as integers, perhaps with work still pending on them."""
 
     def standing_for(self, dtype: torch.dtype) -> Quantized:

@@ -53,7 +53,7 @@ def rescale(
     """
     tensor, scale32 = x.tensor, not as_int48 and x.tensor.dtype != DType.INT48
     if not isinstance(ratio, np.ndarray) or ratio.size == 1:
-        ratio, peak = float(np.asarray(ratio).max()), float(np.asarray(peak).max())
+        ratio, peak = (float(r.max() if isinstance(r, np.ndarray) else r) for r in (ratio, peak))
     if not scale32:
         # Nothing clamps int48, and its multipliers are short. A shift to int32 has neither fault.
         peak = np.maximum(peak, 2.0**16)

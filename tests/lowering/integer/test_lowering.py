@@ -9,7 +9,8 @@ from torch import nn, randn
 import tosagen
 from tests.support.judge import INTEGER_SPECS, export
 from tests.support.quantized import INT, INT16, Q, fake_quantize, lower, quantize, sqnr
-from tosagen.lowering.integer.fixed_point.rescale import encode
+from tosagen.lowering.integer.fixed_point.rescale import encode, rescale
+from tosagen.lowering.maths import Maths, Value
 
 q = fake_quantize
 RAMP = torch.linspace(-8, 8, 999)
@@ -40,6 +41,16 @@ def test_multipliers_and_shifts_are_in_range_and_exact_enough(bits):
     assert [encode(float(ratio), bits) for ratio in ratios] == [
         ([multiplier], [shift]) for multiplier, shift in zip(multipliers, shifts, strict=True)
     ]
+
+
+@pytest.mark.parametrize("error", [-(2.0**-53), 0, 2.0**-52])
+def test_a_power_of_two_joins_the_shift_of_a_product_despite_rounding(error):
+    m = Maths(tosagen.TosaGraph("TOSA-1.0+INT"), None)
+    x = m.graph.add_input((4,), tosagen.DType.INT32)
+    product = Value(m, m.builder.mul(x, x, shift=10), torch.int32, (4,))
+    y = rescale(m, product, (1 + error) / 2**12, torch.int8, peak=2**20)
+    last = y.tensor.producer.input.producer
+    assert (last.operands, last.shift) == ([x, x], 22)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-9, 1e30])

@@ -84,7 +84,8 @@ def _multiply(m: Maths, x: Tensor, ratio: float) -> Tensor:
     """Scale a shifted product with MUL, whose output stage on an NPU has no room for a RESCALE."""
     earlier = x.producer
     assert isinstance(earlier, ops.Mul)
-    (multiplier,), (shift,) = encode(ratio, 31)
+    # Floating point may have left a power of two just short of itself.
+    (multiplier,), (shift,) = encode(ratio * (1 + 2**-40), 31)
     combined = earlier.shift + shift - 30
     if multiplier == 2**30 and 0 < combined <= MAX_PRODUCT_SHIFT:
         return m.builder.mul(earlier.input1, earlier.input2, shift=combined)

@@ -15,6 +15,8 @@ from tosagen.quantization.rounding.weights import Rounded
 
 _BLOCK = 64
 """This many inputs are rounded before their errors reach the rest, in one matrix product."""
+_BAND = 256
+"""A matrix product is fast once it has about this many rows, and sums this many terms."""
 _MIN_DAMPING = 0.01
 _WINDOWS = 4
 """A large image gives about this many windows for each of a filter's weights."""
@@ -28,14 +30,23 @@ class Moments:
     ) -> None:
         size = channels * prod(kernel)
         self._sums, self._count = torch.zeros(size, size), 0
+        self._pending: list[torch.Tensor] = []
         self._kernel, self._dilation = kernel, dilation * len(kernel)
 
     def observe(self, x: torch.Tensor) -> None:
         """No row counts for more than a median one, or all errors would go to the usual rows."""
         rows = (self._windows(x) if self._kernel else x).reshape(-1, len(self._sums))
-        rows = rows * row_weights(rows.square().sum(1)).sqrt_()[:, None]
-        self._sums.addmm_(rows.T, rows)
+        self._pending.append(rows * row_weights(rows.square().sum(1)).sqrt_()[:, None])
         self._count += len(rows)
+        if sum(map(len, self._pending)) >= _BAND:
+            self._add_pending()
+
+    def _add_pending(self) -> None:
+        """The sums are symmetric, so only the bands from the diagonal on are kept."""
+        if self._pending:
+            rows, self._pending = torch.cat(self._pending), []
+            for at in range(0, len(self._sums), _BAND):
+                self._sums[at : at + _BAND, at:].addmm_(rows[:, at : at + _BAND].T, rows[:, at:])
 
     def _windows(self, x: torch.Tensor) -> torch.Tensor:
         """Some of a convolution's windows that need no padding, with its filters' axes last."""
@@ -49,6 +60,7 @@ class Moments:
 
     def powers(self) -> torch.Tensor:
         """Each input's sum of squares, which says how much its weights' errors matter."""
+        self._add_pending()
         powers = self._sums.diagonal()
         return powers + _MIN_DAMPING * powers.mean()
 
@@ -57,16 +69,18 @@ class Moments:
         sizes = self.powers().sqrt()  # An input that was seldom seen must not take large changes.
         order = sizes.argsort(descending=True, stable=True)
         sizes = torch.where(sizes > 0, sizes, 1)[order]
-        correlations = self._sums[order][:, order] / sizes / sizes[:, None]
+        upper, backwards = self._sums.triu(), sizes.flip(0)
+        sums = (upper + upper.T).index_select(0, order.flip(0)).index_select(1, order.flip(0))
+        correlations = sums.div_(backwards).div_(backwards[:, None])
         # The fewer the samples, the more of each correlation is chance.
         damping = max(_MIN_DAMPING, len(sizes) / max(self._count, 1))
         correlations.diagonal().fill_(1 + damping)
-        factor, failed = torch.linalg.cholesky_ex(correlations.flip(0, 1))
-        if failed or not factor.isfinite().all():
+        factor, failed = torch.linalg.cholesky_ex(correlations)
+        if failed or not factor.sum().isfinite():
             return nearest
         # Entry [j, k] is how far the weights of input k make up for a change in those of j < k.
-        shares = factor.flip(0, 1) * sizes[:, None]
-        shares = shares / shares.diagonal()
+        shares = factor.flip(0, 1).mul_(sizes[:, None])
+        shares /= shares.diagonal().clone()
         exact = (weight / nearest.scales).flatten(1).T[order].contiguous()
         errors = torch.empty_like(exact)
         for start in range(0, len(exact), _BLOCK):

@@ -33,7 +33,8 @@ def test_the_search_and_its_checks_do_not_run_the_float_model_again(float_runs):
     tosagen.quantize(exported, samples, INT16, min_sqnr_db=None)
     plain = len(float_runs)
     assert tosagen.chosen_modules(tosagen.quantize(exported, samples, INT16, min_sqnr_db=42))
-    assert len(float_runs) - plain <= plain + 2  # The gradients take two samples.
+    # Compensation runs the samples once more, and the gradients take two of them.
+    assert len(float_runs) - plain <= plain + len(samples) + 2
 
 
 @pytest.mark.parametrize(("factor", "kept"), [(1 + 1e-7, {0, 1}), (1.001, {0})])

@@ -34,6 +34,8 @@ class _Mean:
     def __init__(self, rows: bool) -> None:
         self.total: torch.Tensor | None = None
         self.count, self._rows = 0, rows
+        self.biases: dict[tuple[str, int], torch.Tensor | None] = {}
+        """By the layer, and by the identity of its codes, which all of a search's trials share."""
 
     def observe(self, x: torch.Tensor) -> None:
         count = x.shape[:-1].numel() if self._rows else 1
@@ -63,18 +65,25 @@ class BiasCorrection:
 
     def apply(self, rounded: Mapping[Edge, Rounded]) -> None:
         for calls, mean in zip(self._calls.values(), self._means, strict=True):
-            layer, given = calls[0], arguments(calls[0])
-            if mean.total is None or not mean.count:
-                continue
-            excess = rounded[given["weight"], layer].reals().sub_(value(given["weight"]))
-            # A layer is linear, so its mean error is its error on the mean input.
-            operands = {layer.args[0]: mean.total / mean.count, given["weight"]: excess}
-            args, kwargs = map_arg((layer.args, layer.kwargs), operands.get)
-            error = layer.target(*args, **kwargs)  # type: ignore[operator]
-            channels = -1 if name(layer) == "linear" else 1 - excess.ndim
-            error = error.movedim(channels, 0).reshape(error.shape[channels], -1)
-            bias = (0 if given["bias"] is None else value(given["bias"])) - error.mean(1)
-            if error.shape[1] * mean.count >= _MIN_POSITIONS and bias.isfinite().all():
+            layer, weight = calls[0], calls[0].all_input_nodes[1]
+            if (key := (layer.name, id(rounded[weight, layer]))) not in mean.biases:
+                mean.biases[key] = _corrected(layer, rounded[weight, layer], mean)
+            if (bias := mean.biases[key]) is not None:
                 stored = Rewriter(layer).constant(bias)
                 for call in calls:
-                    replace_parameters(call, given["weight"], stored)
+                    replace_parameters(call, weight, stored)
+
+
+def _corrected(layer: Node, rounded: Rounded, mean: _Mean) -> torch.Tensor | None:
+    if mean.total is None or not mean.count:
+        return None
+    given = arguments(layer)
+    excess = rounded.reals().sub_(value(given["weight"]))
+    # A layer is linear, so its mean error is its error on the mean input.
+    operands = {layer.args[0]: mean.total / mean.count, given["weight"]: excess}
+    args, kwargs = map_arg((layer.args, layer.kwargs), operands.get)
+    error = layer.target(*args, **kwargs)  # type: ignore[operator]
+    channels = -1 if name(layer) == "linear" else 1 - excess.ndim
+    error = error.movedim(channels, 0).reshape(error.shape[channels], -1)
+    bias: torch.Tensor = (0 if given["bias"] is None else value(given["bias"])) - error.mean(1)
+    return bias if error.shape[1] * mean.count >= _MIN_POSITIONS and bias.isfinite().all() else None

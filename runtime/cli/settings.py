@@ -16,7 +16,7 @@ BY_PRODUCTS = ("mlir", "trace", "test_dir")
 
 _MODULE_WORDS: dict[str, tuple[str, object]] = {
     **{name: ("activations", name) for name in ("int8", "int16", "float32")},
-    **{f"{name}-weights": ("weights", name) for name in ("int8", "int4")},
+    **{f"{name}-weights": ("weights", name) for name in ("int8", "int4", "int16")},
     "per-channel": ("per_channel", True),
     "per-tensor": ("per_channel", False),
 }
@@ -85,7 +85,7 @@ _OPTIONS = (
         help="Give int16 to as few layers as reach this SQNR. By default 20.",
     ),
     click.option("--activations", type=click.Choice(["int8", "int16", "float32"])),
-    click.option("--weights", type=click.Choice(["int8", "int4"])),
+    click.option("--weights", type=click.Choice(["int8", "int4", "int16"])),
     click.option("--per-channel/--per-tensor", default=True, help="How weights get their scales."),
     click.option(
         "--module",

@@ -20,7 +20,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import arguments, name, value
 from tosagen.quantization.observe.statistics import Statistics, usual_mean
-from tosagen.quantization.settings import INT4, Setting
+from tosagen.quantization.settings import LARGEST_CODES, Setting
 from tosagen.tosa.targets.specification import TosaSpecification
 
 PRICE = 7e-4
@@ -113,7 +113,7 @@ class LayerNoise:
             powers / signal,
             float(grouped.shape[3] / signal),
             steps=256 ** min(dtype.itemsize, 2) - 1,
-            largest_code=7 if setting.weights == INT4 else 127,
+            largest_code=LARGEST_CODES[setting.weights],
         )
 
     def part(self, channels: torch.Tensor) -> LayerNoise:

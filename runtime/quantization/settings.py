@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import astuple, dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import torch
@@ -19,6 +19,8 @@ from tosagen.tosa.targets.specification import TosaSpecification
 FOLDED = "tosagen_folded"
 """In a layer's metadata: the module stack of the batch norm that was folded into it."""
 INT4: torch.dtype = torch.int4  # type: ignore[attr-defined]
+LARGEST_CODES = {INT4: 7, torch.int8: 127, torch.int16: 127 * 256}
+"""For each type of weights. Those of 16 bits are applied a byte at a time."""
 ModuleSettings: TypeAlias = Mapping[str | type, torch.dtype | Mapping[str, Any]]
 
 
@@ -45,19 +47,20 @@ class Setting:
 
 @dataclass(frozen=True)
 class Widening:
-    """What is widened to 16 bits: whole modules, and the output ports that modules compute."""
+    """What is widened to 16 bits: modules' activations, their output ports, and their weights."""
 
     modules: frozenset[str] = frozenset()
     ports: frozenset[str] = frozenset()
+    weights: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
-        return bool(self.modules or self.ports)
+        return any(astuple(self))
 
     def __or__(self, other: Widening) -> Widening:
-        return Widening(self.modules | other.modules, self.ports | other.ports)
+        return Widening(*map(frozenset.union, astuple(self), astuple(other)))
 
     def __sub__(self, other: Widening) -> Widening:
-        return Widening(self.modules - other.modules, self.ports - other.ports)
+        return Widening(*map(frozenset.difference, astuple(self), astuple(other)))
 
 
 def from_changes(changes: Mapping[str, str | bool]) -> torch.dtype | dict[str, Any]:
@@ -116,6 +119,7 @@ class Settings:
             wanted, inherited = self.of(nodes[path]), self.overridden(chosen).of(nodes[path])
             wanted = replace(wanted, activations=torch.int16) if path in plan.modules else wanted
             wanted = replace(wanted, outputs=torch.int16) if path in plan.ports else wanted
+            wanted = replace(wanted, weights=torch.int16) if path in plan.weights else wanted
             if path not in with_ports:
                 inherited = replace(inherited, outputs=wanted.outputs)
             if inherited != wanted:
@@ -217,8 +221,10 @@ def _checked(setting: Setting, spec: TosaSpecification) -> Setting:
         )
     if setting.outputs not in (torch.int8, torch.int16):
         raise TosagenError(f"outputs must be torch.int8 or torch.int16, not {setting.outputs!r}")
-    if setting.weights not in (torch.int8, INT4):
-        raise TosagenError(f"weights must be torch.int8 or torch.int4, not {setting.weights!r}")
+    if setting.weights not in list(LARGEST_CODES):
+        raise TosagenError(
+            f"weights must be torch.int8, torch.int4 or torch.int16, not {setting.weights!r}"
+        )
     if setting.weights == INT4 and not spec.supports("CONV2D", weight=DType.INT4):
         raise UnsupportedError(f"int4 weights need +int4, which {spec} lacks", ("+int4",))
     if setting.is_float and not spec.support_float():

@@ -132,4 +132,4 @@ def test_int4_by_module_and_through_pt2e():
     with pytest.raises(tosagen.TosagenError, match=r"int4 weights need \+int4"):
         tosagen.quantize(exported, [X], SPEC, weights=torch.int4)
     with pytest.raises(tosagen.TosagenError, match="weights must be"):
-        tosagen.quantize(exported, [X], spec, weights=torch.int16)
+        tosagen.quantize(exported, [X], spec, weights=torch.int32)

@@ -3,8 +3,13 @@
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from tests.support.quantized import Net, assert_accurate, quantize
+import tosagen
+from tests.support.judge import export
+from tests.support.quantized import Net, assert_accurate, quantize, sqnr
+
+U55 = "ethos-u55-128"
 
 
 def test_small_parts_beside_large_ones():
@@ -95,3 +100,27 @@ def test_parts_of_one_size_are_normalised_together():
     net = Net(lambda m, a, b: m.norm(torch.cat([a, b], 1)), norm=nn.BatchNorm1d(4)).eval()
     graph = quantize(net, (torch.randn(1, 2, 8), torch.randn(1, 2, 8))).graph
     assert len(graph.find_nodes(op="call_function", target=torch.ops.aten.mul.Tensor)) == 1
+
+
+def test_weights_that_hold_unlike_units_get_16_bits_where_nothing_else_will_do():
+    def model(m, a, b):
+        x = torch.cat([a, b], 1)
+        return m.head(m.first((x - x.mean(-1, True)).mT.flatten(1)).relu())
+
+    torch.manual_seed(0)
+    sizes = torch.tensor([0.4, 0.5, 150, 200])
+    net = Net(model, first=nn.Linear(32, 16), head=nn.Linear(16, 8)).eval()
+    net.first.weight.data /= sizes.repeat(8)
+    *samples, unseen = ((torch.randn(6, 4, 8) * sizes[:, None]).split(2, 1) for _ in range(17))
+    exported = export(net, unseen)
+    quantized = tosagen.quantize(exported, samples, U55)
+    program, chosen = tosagen.lower(quantized, U55), tosagen.chosen_modules(quantized)
+    assert sqnr(program.run(*unseen), net(*unseen)) > 25
+    assert chosen["first"]["weights"] == torch.int16 and "weights" not in str(chosen.get("head"))
+    again = tosagen.quantize(exported, samples, U55, modules=chosen)
+    assert tosagen.lower(again, U55).flatbuffer == program.flatbuffer
+    prepared = prepare_pt2e(exported.module(), tosagen.TosaQuantizer(U55, modules=chosen))
+    for sample in samples:
+        prepared(*sample)
+    program = tosagen.lower(export(convert_pt2e(prepared), unseen), U55)
+    assert sqnr(program.run(*unseen), net(*unseen)) > 25

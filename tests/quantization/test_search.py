@@ -86,7 +86,8 @@ def test_the_users_own_settings_are_kept(case):
 @pytest.mark.parametrize("spec", [INT, INT16])
 def test_a_goal_out_of_reach_gives_the_best_figure_and_the_layers_to_blame(case, spec):
     _, exported, samples = case
-    with pytest.raises(tosagen.TosagenError, match="noise comes from the weights of '4") as caught:
+    words = f"noise comes from the {'weights' if spec == INT else 'activations'} of '4"
+    with pytest.raises(tosagen.TosagenError, match=words) as caught:
         tosagen.quantize(exported, samples, spec, min_sqnr_db=90)
     assert ("without +int16" in str(caught.value)) == (spec == INT)
     best = float(re.search(r"output0 has ([\d.]+) dB", str(caught.value))[1])

@@ -17,7 +17,7 @@ from tosagen.quantization.allocate.placement import Site
 from tosagen.quantization.allocate.port_sites import place_with_ports
 from tosagen.quantization.pins import Pins
 from tosagen.quantization.prepare.rewrites import lowers_whole
-from tosagen.quantization.settings import INT4, Settings
+from tosagen.quantization.settings import INT4, LARGEST_CODES, Settings
 from tosagen.tosa.targets.specification import TosaSpecification
 
 Edge = tuple[Node, Node]
@@ -93,13 +93,12 @@ class Annotation:
             if role == "weight" and source not in self._sized:
                 axis = int(given.get("transposed") or "transpose" in kind)
                 per_channel = setting.per_channel and value(source).ndim > 1
-                # GATHER has no INT4.
-                narrow = setting.weights == INT4 and kind != "embedding"
-                site = WeightSite(axis if per_channel else None, 7 if narrow else 127)
-                wide = setting.activations == torch.int16 and not narrow and kind != "embedding"
+                # GATHER has no INT4, and an embedding cannot be applied a byte at a time.
+                dtype = torch.int8 if kind == "embedding" else setting.weights
+                wide = setting.activations == torch.int16 and dtype != INT4 and kind != "embedding"
                 if wide and self.placement.powers.is_amplitude(node):
-                    # Rounded weights leak a loud frequency into the quiet ones.
-                    site = WeightSite(site.axis, 127 * 256)
+                    dtype = torch.int16  # Rounded weights leak a loud frequency into quiet ones.
+                site = WeightSite(axis if per_channel else None, LARGEST_CODES[dtype])
                 self.weights[source, node] = site
             elif role not in ("bias", "attn_mask"):
                 dtype = setting.activations

@@ -3,6 +3,7 @@
 Wider output ports and wider state cost little, and gradients cannot see what they gain, so they are
 simply tried. Gradients then rank the modules, and a few trials find how many of them are needed.
 A trial must pass the goal by its standard error, so that the goal holds on other inputs.
+If none does, the noisiest weights get 16 bits too, and the search starts again.
 """
 
 from __future__ import annotations
@@ -58,7 +59,26 @@ class Search:
 
     def run(self, fixed: Collection[str]) -> Trial:
         """The cheapest trial that meets the goal, or else the best. `fixed` modules stay int8."""
-        best, unhelpful = self.plain, Widening()
+        best = self._widened(self.plain, fixed)
+        if best.verdict.sqnr_db < self._goal and (layers := self._noisy_weights(best, fixed)):
+            other = self._widened(self._trial(Widening(weights=layers)), fixed)
+            best = max(best, other, key=lambda each: each.verdict.likely_db)
+        return best
+
+    def _noisy_weights(self, trial: Trial, fixed: Collection[str]) -> frozenset[str]:
+        """The fewest modules without whose weights' noise the rest of it is well below the goal."""
+        noises = Counter[str]()
+        for layer, noise in self._noise(self._allocate(trial.widening))[1].items():
+            is_free = module_of(layer) not in fixed and not self._settings.is_chosen(layer)
+            if is_free and self._settings.of(layer).weights == torch.int8:
+                noises.update({module_of(layer): noise})
+        rising = noises.most_common()[::-1]
+        totals = zip(rising, accumulate(noise for _, noise in rising), strict=True)
+        return frozenset(path for (path, _), left in totals if left > _noise(self._goal + CLEAR_DB))
+
+    def _widened(self, best: Trial, fixed: Collection[str]) -> Trial:
+        """Widen activations, starting from a trial."""
+        unhelpful = Widening()
         for extra in self._cheap_widenings(fixed):
             if best.verdict.likely_db < self._goal and extra - best.widening:
                 trial = self._trial(best.widening | extra)

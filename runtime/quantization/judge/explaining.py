@@ -23,6 +23,7 @@ _MAX_LISTED = 5
 def what_was_widened(plain: Trial, best: Trial, goal: float) -> str:
     parts = [f"the modules {_listed(best.widening.modules)}"] if best.widening.modules else []
     parts += [f"the output ports of {_listed(best.widening.ports)}"] if best.widening.ports else []
+    parts += [f"the weights of {_listed(best.widening.weights)}"] if best.widening.weights else []
     doubt = ", which leaves too little for other inputs" * (plain.verdict.sqnr_db >= goal)
     return (
         f"int16 was given to {' and '.join(parts)}, to reach {goal:g} dB. Without that,"

@@ -8,6 +8,7 @@ import torch
 from tosagen.errors import TosagenError
 from tosagen.pytorch.qdq import pt2e
 from tosagen.pytorch.qdq.masks import USUAL_MASK
+from tosagen.quantization.allocate.annotation import WeightSite
 from tosagen.quantization.observe.hints import RangeHint
 from tosagen.quantization.observe.ranges import SMALLEST_SCALE, Range
 
@@ -71,13 +72,13 @@ def activation_spec(dtype: torch.dtype, hint: RangeHint, qat: bool) -> Any:
     )
 
 
-def weight_spec(axis: int | None, qat: bool) -> Any:
-    """Symmetric int8, with a scale for each index along `axis`, or else just one."""
-    if axis is None:
+def weight_spec(site: WeightSite, qat: bool) -> Any:
+    dtype, limits = torch.int16 if site.largest > 127 else torch.int8, (-site.largest, site.largest)
+    if site.axis is None:
         observer = _constructor(pt2e.MinMaxObserver, qat)
-        return pt2e.QuantizationSpec(torch.int8, observer, -127, 127, torch.per_tensor_symmetric)
-    observer = _constructor(pt2e.PerChannelMinMaxObserver, qat, ch_axis=axis)
-    return pt2e.QuantizationSpec(torch.int8, observer, -127, 127, torch.per_channel_symmetric, axis)
+        return pt2e.QuantizationSpec(dtype, observer, *limits, torch.per_tensor_symmetric)
+    observer = _constructor(pt2e.PerChannelMinMaxObserver, qat, ch_axis=site.axis)
+    return pt2e.QuantizationSpec(dtype, observer, *limits, torch.per_channel_symmetric, site.axis)
 
 
 def _constructor(observer: Any, qat: bool, **options: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -33,9 +32,9 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
     """For torchao's `prepare_pt2e`, or with `qat=True` its `prepare_qat_pt2e`.
 
     `activations` is `torch.int8`, `torch.int16` or `torch.float32` (not quantised). `weights` is
-    `torch.int8` or `torch.int4`, with a scale `per_channel` or per tensor. `modules` overrides
-    these for modules named by path or class, and for nodes by name: each value is a dtype for the
-    activations, or a dict of those three settings.
+    `torch.int8`, `torch.int4` or `torch.int16`, with a scale `per_channel` or per tensor. `modules`
+    overrides these for modules named by path or class, and for nodes by name: each value is a dtype
+    for the activations, or a dict of those three settings.
     """
 
     def __init__(
@@ -90,9 +89,7 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
             }
             for source in sources:
                 if weights := annotation.weights.get((source, node)):
-                    largest = min(weights.largest, 127)
-                    limits = {"quant_min": -largest, "quant_max": largest}
-                    inputs[source] = replace(weight_spec(weights.axis, self._qat), **limits)
+                    inputs[source] = weight_spec(weights, self._qat)
             output = spec_at(node, outputs[node]) if node in outputs else None
             if inputs or output or placement.is_quantized(node):
                 node.meta[pt2e.Q_ANNOTATION_KEY] = pt2e.QuantizationAnnotation(

@@ -32,6 +32,8 @@ _MARGIN = 0.3
 _CLOSE = 1.0
 """Figures within this many dB are as good as equal."""
 _MAX_TRIALS = 6
+_WORTH_A_TRIAL = 0.03
+"""Another trial must be able to save this share of the cycles, for each one that went before."""
 _MAX_CUT = 16
 """The estimates are rough, so one trial cuts the noise that can be removed by at most this."""
 
@@ -186,6 +188,9 @@ def _next_count(
         return None
     if len(found) >= _MAX_TRIALS:
         return last
+    in_doubt, whole = (sum(s.cost for s in some) for some in (steps[short[-1] : enough], steps))
+    if enough is not None and in_doubt < _WORTH_A_TRIAL * (len(found) - 1) * whole:
+        return None
     if enough is not None and found[enough] > goal + CLEAR_DB:
         return (short[-1] + enough) // 2  # The estimates were far off, so bisect.
     # The noise that is measured is taken to be linear in the noise that is expected to be left.

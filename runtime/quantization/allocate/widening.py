@@ -23,6 +23,7 @@ class Step:
     modules: frozenset[str]
     noise: float
     """How much of the noise at the outputs it is expected to remove."""
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def _greedy(tensors: list[_Tensor], costs: Mapping[str, float]) -> list[Step]:
         after = wide | modules
         near = {id(t): t for module in sorted(modules) for t in touched[module]}.values()
         noise = sum(t.noise for t in near if t.is_wide(after) and not t.is_wide(wide))
-        return noise / sum(costs[module] for module in sorted(modules)), Step(modules, noise)
+        cost = sum(costs[module] for module in sorted(modules))
+        return noise / cost, Step(modules, noise, cost)
 
     moves = dict.fromkeys(t.needed | {module} for t in tensors for module in sorted(t.around))
     rated = {move: step(move) for move in moves}
@@ -125,4 +127,4 @@ def _greedy(tensors: list[_Tensor], costs: Mapping[str, float]) -> list[Step]:
                 del rated[move]
             else:
                 rated[move] = step(move - wide)
-    return steps + [Step(frozenset([module]), 0.0) for module in costs if module not in wide]
+    return steps + [Step(frozenset([m]), 0.0, cost) for m, cost in costs.items() if m not in wide]

@@ -22,6 +22,7 @@ from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.quantization.allocate.widening import Step, state_modules, widening_steps
 from tosagen.quantization.judge.measuring import CLEAR_DB, Judge, Verdict
 from tosagen.quantization.noise import rounding_noise
+from tosagen.quantization.observe.sensitivity import noise_of_inputs
 from tosagen.quantization.pipeline import Pipeline
 from tosagen.quantization.plan import Plan
 from tosagen.quantization.settings import Setting, Settings, Widening, module_of
@@ -129,11 +130,22 @@ class Search:
             if not site.hint.masks:
                 noise = rounding_noise(plan.all_qparams[site.group].scale)
                 of_tensors[node] = max(of_tensors.get(node, 0.0), gains.tensors[node.name] * noise)
+        inputs = {node: noise for node, noise in of_tensors.items() if node.op == "placeholder"}
+        if expected := sum(inputs.values()):
+            factor = max(self._measured(inputs, plan) / expected, 1.0)
+            of_tensors |= {node: noise * factor for node, noise in inputs.items()}
         for (_, layer), rounded in self._pipeline.rounding.weights(plan).items():
             gain, each = gains.weights[layer.name], rounding_noise(rounded.scales.flatten())
             each = each if each.shape == gain.shape else each.mean()
             of_weights[layer] = float((gain * each).sum())
         return of_tensors, of_weights
+
+    def _measured(self, inputs: Collection[Node], plan: Plan) -> float:
+        """The noise from rounding these inputs. A step of a stream cannot be run by itself."""
+        pipeline, sites = self._pipeline, plan.annotation.outputs
+        all_qparams = {n.name: plan.all_qparams[sites[n].group] for n in inputs if n in sites}
+        known = {} if pipeline.samples.is_stream else pipeline.float_results.known
+        return noise_of_inputs(pipeline.model, pipeline.samples, known, all_qparams)
 
     def _cheap_widenings(self, fixed: Collection[str]) -> Iterator[Widening]:
         """The state, and then the ports of the outputs that miss the goal."""

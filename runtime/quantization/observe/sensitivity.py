@@ -8,9 +8,10 @@ It is relative to the outputs' power, so noise of 0.01 is 20 dB.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import ceil
+from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator
@@ -18,7 +19,8 @@ from torch.fx import GraphModule, Node
 
 from tosagen.pytorch.graphs.editing import is_float, is_plain_layer, value, varying_nodes
 from tosagen.pytorch.graphs.running import Runner, Watcher
-from tosagen.quantization.observe.samples import Ordered
+from tosagen.pytorch.qdq.qparams import QParams
+from tosagen.quantization.observe.samples import MIN_SAMPLES, Ordered
 from tosagen.quantization.transform.channels import channel_axis
 
 _SAMPLES, _STEPS = 2, 16
@@ -79,17 +81,42 @@ class Gains:
             self.weights[node.name] = self.weights[node.name] + powers @ squares
 
 
+def noise_of_inputs(
+    model: GraphModule,
+    samples: Ordered,
+    known: Mapping[int, Sequence[object]],
+    all_qparams: Mapping[str, QParams],
+) -> float:
+    """The noise at the outputs from rounding these inputs, given the float results of some samples.
+
+    Gradients can put it far too low, as they take the errors to be independent. Pixels lie on a
+    grid of their own, so all those of a smooth region have the same error.
+    """
+    noise, indices = 0.0, [index for index in samples.order[:MIN_SAMPLES] if index in known]
+    for index in indices:
+        inputs: list[Any] = list(samples.samples[index])
+        for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
+            if qparams := all_qparams.get(node.name):
+                inputs[at] = qparams.decode(qparams.encode(inputs[at]))
+        for got, y in zip(next(Runner(model).run([inputs])), known[index], strict=True):
+            if isinstance(y, torch.Tensor) and y.is_floating_point() and y.numel():
+                noise += float(((got - y).norm() / _sizes(y)[1]).nan_to_num(0.0, 0.0)) ** 2
+    return noise / max(len(indices), 1)
+
+
+def _sizes(y: torch.Tensor) -> tuple[float, float]:
+    """The length of an output, and that of what is left without each row's mean."""
+    finite = y.detach().nan_to_num(0.0, 0.0, 0.0)
+    whole = float(finite.norm()) or 1.0
+    return whole, float((finite - finite.mean(-1, True)).norm()) or whole
+
+
 def _propagate(results: Sequence[object], signs: torch.Generator, count: int) -> None:
     """A row's variation counts beside the whole, as it does when accuracy is measured."""
     outputs = [y for y in results if isinstance(y, torch.Tensor) and y.requires_grad]
     gradients = []
     for y in outputs:
-        finite, drawn = (
-            y.detach().nan_to_num(0.0, 0.0, 0.0),
-            torch.randint(2, y.shape, generator=signs) * 2.0 - 1,
-        )
-        whole = float(finite.norm()) or 1.0
-        variation = float((finite - finite.mean(-1, True)).norm()) or whole
+        drawn, (whole, variation) = torch.randint(2, y.shape, generator=signs) * 2.0 - 1, _sizes(y)
         common = drawn.mean(-1, True)
         gradients.append((common / whole + (drawn - common) / variation) / count**0.5)
     torch.autograd.backward(outputs, gradients)

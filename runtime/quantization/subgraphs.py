@@ -47,8 +47,9 @@ class Subgraphs:
         self, model: GraphModule, samples: Iterable[Sample], spec: TosaSpecification
     ) -> None:
         nodes = [n for n in model.graph.nodes if n.target in (_COND, _LOOP) and _has_floats(n)]
-        # With floats they stay in float, and without branches the lowering refuses them.
-        nodes = nodes if spec.supports("COND_IF") and not spec.support_float() else []
+        # With floats they stay in float. Without +cf, only an NPU's branches can be lowered.
+        if spec.support_float() or not spec.supports("COND_IF"):
+            nodes = [node for node in nodes if node.target is _COND and spec.npu]
         # Both branches' operands, or the condition's and the body's, by the name of the node.
         self._calls = {node.name: (list[Sample](), list[Sample]()) for node in nodes}
         self._turns = dict.fromkeys(self._calls, 1)
@@ -210,6 +211,9 @@ def _install(node: Node, modules: dict[Node, GraphModule]) -> None:
             if read.graph is module.graph:
                 read.replace_all_uses_with(added)
         read.graph.erase_node(read)
+    for module in modules.values():
+        for path, _ in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+            delattr(module, path)
     node.update_arg(3, tuple(operands))
     for unread in {x for x in before if _is_stored(x) and not x.users}:
         node.graph.erase_node(unread)

@@ -20,15 +20,16 @@ def _fresh_tracer():
     torch.manual_seed(0)
 
 
-def lowered(model, samples):
+def lowered(model, samples, spec=SPEC):
     """By way of a saved program, which can hold no tensors in its subgraphs."""
     saved = io.BytesIO()
-    torch.export.save(tosagen.quantize(export(model, samples[0]), samples, SPEC), saved)
+    torch.export.save(tosagen.quantize(export(model, samples[0]), samples, spec), saved)
     saved.seek(0)
-    return lower(torch.export.load(saved), SPEC)
+    return lower(torch.export.load(saved), spec)
 
 
-def test_nested_branches_hold_whole_layers():
+@pytest.mark.parametrize("spec", [SPEC, "ethos-u55-128"])
+def test_nested_branches_hold_whole_layers(spec):
     def model(m, x):
         def inner(x):
             y = m.deep(x)
@@ -42,8 +43,9 @@ def test_nested_branches_hold_whole_layers():
 
     deep = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.ReLU(True), nn.Linear(8, 8))
     net = Net(model, deep=deep, last=nn.Linear(8, 8)).eval()
-    program = lowered(net, samples(30))
-    assert program.operator_counts["COND_IF"] == 2 and program.operator_counts["CONV2D"] == 4
+    program = lowered(net, samples(30), spec)
+    assert program.operator_counts["COND_IF"] == (2 if spec == SPEC else 0)
+    assert program.operator_counts["CONV2D"] == 4
     assert all(sqnr(program.run(*x), net(*x)) > 25 for x in samples(1))
 
 
@@ -131,6 +133,28 @@ def test_a_branch_may_make_a_constant():
     x, samples = torch.ones(2), [(randn(2),) for _ in range(20)]
     assert lower(export(model, (x,)), "TOSA-1.0+FP+cf").run(x)[0].tolist() == [1, 2]
     assert sqnr(lowered(model, samples).run(x), torch.tensor([1.0, 2])) > 30
+
+
+def test_an_npu_refuses_a_branch_whose_condition_may_guard_an_index():
+    def model(x, at):
+        return torch.cond(at[0] < 4, lambda: x[at], lambda: x[:1] * 2)
+
+    samples = [(randn(4), torch.tensor([at])) for at in range(8)]
+    with pytest.raises(tosagen.TosagenError, match="runs both branches"):
+        lowered(model, samples, "ethos-u85-256")
+
+
+def test_an_npu_refuses_a_loop_as_such():
+    with pytest.raises(tosagen.TosagenError, match="ethos-u55-128 has no loops"):
+        lowered(counting(lambda x: x.sum() < 9, torch.exp), [(torch.rand(2),)], "ethos-u55-128")
+
+
+def test_pytorch_can_decompose_a_quantised_branch():
+    net = Net(lambda m, x: torch.cond(x[0] > 0, m.layer, torch.sin, (x,)), layer=nn.Linear(4, 4))
+    samples = [(randn(4),) for _ in range(9)]
+    quantized = tosagen.quantize(export(net, samples[0]), samples, SPEC)
+    decomposed, x = quantized.run_decompositions({}), samples[0][0]
+    assert torch.equal(decomposed.module()(x), quantized.module()(x))
 
 
 def test_a_branch_that_no_sample_takes_is_refused():

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 from tosagen.errors import UnsupportedError
 from tosagen.lowering.call import Call
 from tosagen.lowering.integer.fixed_point.fixed import Quantized
-from tosagen.lowering.maths import Value
+from tosagen.lowering.maths import Array, Value
 from tosagen.lowering.walk.context import Context, reals
 from tosagen.pytorch.aten.decomposition import DATA_DEPENDENT
 from tosagen.pytorch.aten.operands import Argument, is_dynamic, tensors_in
@@ -30,6 +30,11 @@ def lower_higher_order(walk: Context, name: str, call: Call) -> Argument:
         raise UnsupportedError(DATA_DEPENDENT)
     if name == "cond":
         return _cond(walk, call, modules[0], modules[1], _items(args[3]))
+    if not walk.graph.spec.supports("WHILE_LOOP"):
+        raise UnsupportedError(
+            f"{walk.graph.spec} has no loops, which need +controlflow; export unrolls a for loop",
+            () if walk.graph.spec.npu else ("+controlflow",),
+        )
     return _while_loop(walk, modules[0], modules[1], _items(args[2]), _items(args[3]))
 
 
@@ -47,10 +52,17 @@ def _cond(
     predicate, examples = call.args[0], tensors_in([call.expected])
     if not isinstance(predicate, Value):
         return walk.run(then_module if predicate else else_module, operands)
-    passed = _run_time(walk, operands)
     # A result that is quantised next leaves both branches in that quantisation.
     picks = {user.args[1]: walk.qparams_of(user) for user in call.origin.users}
     all_qparams = [picks.get(index) for index in range(len(examples))]
+    if walk.graph.spec.npu and not walk.graph.spec.supports("COND_IF"):
+        modules = then_module, else_module
+        branches = [_computed(walk, each, operands, all_qparams) for each in modules]
+        taken = walk.m.reshape(walk.m.cast(predicate, torch.bool), ())
+        pairs = zip(*branches, strict=True)
+        chosen = [walk.m.value(walk.m.where(taken, *pair)) for pair in pairs]
+        return list(map(reals, chosen, all_qparams))
+    passed = _run_time(walk, operands)
     outputs = [
         walk.declare(example.shape, (qparams or example).dtype)
         for example, qparams in zip(examples, all_qparams, strict=True)
@@ -63,6 +75,25 @@ def _cond(
         output_list=[output.tensor for output in outputs],
     )
     return list(map(reals, outputs, all_qparams))
+
+
+def _computed(
+    walk: Context,
+    branch: GraphModule,
+    operands: Sequence[Argument],
+    all_qparams: Sequence[QParams | None],
+) -> list[Array]:
+    """The results of a branch that runs whether it is taken or not."""
+    known = len(walk.graph.operators)
+    pairs = zip(_items(walk.run(branch, operands)), all_qparams, strict=True)
+    results = [walk.quantize(x, qparams) if qparams else walk.array(x) for x, qparams in pairs]
+    for operator in walk.graph.operators[known:]:
+        if operator.op in ("GATHER", "SCATTER", "INTDIV") and operator.inputs[1].data is None:
+            raise UnsupportedError(
+                f"{walk.graph.spec} runs both branches, so neither may have a computed index or an"
+                " integer divisor that its condition guards; move that out of the branch"
+            )
+    return results
 
 
 def _while_loop(

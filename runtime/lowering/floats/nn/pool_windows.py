@@ -100,7 +100,8 @@ def max_pool(m: Maths, x: Array, axes: Sequence[Axis]) -> Array:
             positions = taps(axis, image.shape[dim])
             if positions.max() == image.shape[dim]:
                 image = pad_axis(m, image, dim, 0, 1, -inf if floats else torch.iinfo(x.dtype).min)
-            image = m.amax(take(m, image, dim, positions), dim + 1, False)
+            windows = take(m, image, dim, positions)
+            image = m.amax(m.widen(windows) if x.dtype.itemsize == 1 else windows, dim + 1, False)
             dense.append(replace(UNPOOLED, count=image.shape[dim]))
     return _from_image(m, _pool(m, image, dense, emit), x.ndim)
 

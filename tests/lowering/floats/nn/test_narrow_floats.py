@@ -95,4 +95,5 @@ def test_bf16_weights_are_stored_in_bf16():
 
 def test_fp8_convolutions_and_pools_do_not_overflow_on_the_way():
     pool = call(nn.AvgPool2d(2), torch.full((1, 1, 2, 2), 2.0**15))
-    assert_rounds_once([*biased_layers(), pool], torch.float8_e5m2, "TOSA-1.0+FP+fp8e5m2")
+    dilated = call(nn.MaxPool2d(2, 1, 1, dilation=2), randn(1, 2, 5, 5))
+    assert_rounds_once([*biased_layers(), pool, dilated], torch.float8_e5m2, "TOSA-1.0+FP+fp8e5m2")

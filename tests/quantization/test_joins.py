@@ -20,6 +20,9 @@ def test_small_parts_beside_large_ones():
         return [
             *joined.split([4, 3], 1),
             joined[:, 5],
+            joined[:, [4, 6]],
+            torch.hstack([boxes, scores])[:, 4:],
+            torch.vstack([boxes[0], scores[0]])[4:],
             joined.permute(0, 2, 3, 1)[..., 4:6],
             joined.sqrt()[:, -3:],
             *levels.split([4, 3], 1),

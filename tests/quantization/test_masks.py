@@ -5,11 +5,11 @@ from math import inf
 import pytest
 import torch
 import torch.nn.functional as F
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
 import tosagen
 from tests.support.judge import export
-from tests.support.quantized import INT16, assert_accurate, lower, quantize, sqnr
+from tests.support.quantized import INT16, Net, assert_accurate, lower, quantize, sqnr
 
 LOWEST = torch.finfo(torch.float32).min
 SPELLINGS = [
@@ -173,3 +173,28 @@ def test_a_row_of_padding_leaves_the_other_maxima_precise():
     x, keep = operands(torch.bool)
     keep[2] = False
     assert_accurate(model, (x, keep), 35)
+
+
+@both_widths
+def test_a_stored_temperature_after_a_mask(dtype, floor):
+    def model(m, x, keep):
+        masked = x.masked_fill(keep == 0, -1e9), x - 1e9 * (keep == 0)
+        return (masked[0] / m.heat).softmax(1), (m.heat.sqrt() * masked[1]).amax(1)
+
+    assert_accurate(
+        Net(model, heat=torch.tensor([0.7])), operands(), floor, INT16, activations=dtype
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_training_in_int16_keeps_the_ones_of_a_mask_exact():
+    def model(x, keep):
+        return (x + (1 - keep.float()) * -1e9).softmax(1)
+
+    inputs = operands(torch.bool)
+    quantizer = tosagen.TosaQuantizer(INT16, activations=torch.int16, qat=True)
+    prepared = prepare_qat_pt2e(export(model, inputs).module(), quantizer)
+    prepared(*inputs)
+    assert (
+        sqnr(lower(export(convert_pt2e(prepared), inputs), INT16).run(*inputs), model(*inputs)) > 60
+    )

@@ -20,6 +20,7 @@ CASES = {
     "silu's tail": (F.silu, [-14.0, -13, -12.5, -11]),
     "logarithm of a tail": (lambda x: x.sigmoid().log(), [-20.0, -11, 0, 3.3]),
     "infinity in a tail": (lambda x: x.masked_fill(x < 0, -torch.inf).sigmoid(), [1, -1, 2.2, 0.3]),
+    "clamped spike": (lambda x: x.clamp(min=-3), [-300.0, -1, 2.2, 0.3]),
     "huge values": (lambda x: x.flip(0) - x, [-1e31, 2.0, 1.5e31]),
     "maximum of silence": (lambda x: (x + torch.arange(8) / 8).view(4, 2).amax(1), SILENCE),
     "minimum of far ones": (lambda x: (torch.arange(8) / 8 - 8 * x).view(4, 2).amin(1), SILENCE),

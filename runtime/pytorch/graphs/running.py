@@ -93,8 +93,8 @@ def fold_constants(model: GraphModule) -> None:
     graph, varying = model.graph, varying_nodes(model.graph, with_sizes=True)
     fixed: dict[Node, None] = {}
     for node in graph.nodes:
-        random = isinstance(node.target, OpOverload) and signature(node.target).random
-        if node not in varying and not random and all(n in fixed for n in node.all_input_nodes):
+        is_fixed = node not in varying and not _is_random(node)
+        if is_fixed and all(n in fixed for n in node.all_input_nodes):
             fixed[node] = None
     fixed.pop(graph.output_node(), None)
     for node, result in _evaluated(fixed).items():
@@ -109,12 +109,16 @@ def fold_constants(model: GraphModule) -> None:
 
 
 def constant_value(node: Node) -> torch.Tensor | None:
-    """A node's result, if that depends on no input, state or size."""
+    """A node's result, if that depends on no input, state, size or chance."""
     needed = needed_for(node.graph, [node])
-    if any(each.op == "placeholder" or is_state(each) for each in needed):
+    if any(each.op == "placeholder" or is_state(each) or _is_random(each) for each in needed):
         return None
     result: torch.Tensor = _evaluated(needed)[node]
     return result
+
+
+def _is_random(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and signature(node.target).random
 
 
 def _function(node: Node) -> _Function:

@@ -26,7 +26,7 @@ from tosagen.pytorch.graphs.editing import (
     value,
     varying_nodes,
 )
-from tosagen.pytorch.qdq.lookahead import SCORE_STEPS, readers
+from tosagen.pytorch.qdq.lookahead import SCORE_STEPS, gain_through, readers
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.observe.hints import RangeHint
 from tosagen.quantization.pins import Pins
@@ -119,9 +119,7 @@ class Placement:
 
     def _is_scaling(self, node: Node) -> bool:
         """Whether a node only changes the scale of its operand's codes."""
-        if name(node) not in ("mul", "div") or node.kwargs.get("rounding_mode"):
-            return False
-        positive = isinstance(node.args[1], int | float) and 0 < node.args[1] < inf
+        positive = 0 < _factor(node) < inf
         return positive and node not in self._masks.terms and is_float(node.all_input_nodes[0])
 
     def _is_move(self, node: Node) -> bool:
@@ -158,18 +156,11 @@ class Placement:
         if not self.is_quantized(node):
             return
         kind, users = name(node), node.users
-        if kind in ops.SOFTMAXES or (
-            (kind in SCORE_STEPS or (kind in ("mul", "div") and self._is_affine(node)))
-            and all(self._takes_scores(node, user) for user in users)
-            and node not in self._masks.terms
-        ):
+        is_step = kind in SCORE_STEPS or bool(_factor(node))
+        if kind in ops.SOFTMAXES or (is_step and all(self._takes_scores(node, n) for n in users)):
             self._scores.add(node)
         if kind in ops.NORMS or (kind in ("add", "sub") and not self._streams.isdisjoint(users)):
             self._streams.add(node)
-
-    def _is_affine(self, node: Node) -> bool:
-        factors = [arg for arg in node.args if isinstance(arg, Node) and arg in self._varying]
-        return factors == [node.args[0]] and self._has_only_scalar_constants(node)
 
     def _takes_scores(self, node: Node, user: Node) -> bool:
         if name(user) == ops.ATTENTION:
@@ -205,8 +196,6 @@ class Placement:
             return True  # A whole number that was rounded down would be cut to the one below.
         if node in self._roots or user in self._roots:
             return False
-        if alone and kind in ops.CONVOLUTIONS and consumer in ops.BATCH_NORMS:
-            return True
         if alone and kind == "mul" and consumer in ("add", "sub", "sum"):
             return True
         if alone and kind in ops.NORMS and consumer == "mul":
@@ -270,7 +259,8 @@ class Placement:
             wanted.append(torch.int16)  # Its smallest values matter most, or as much as any.
         dtype = max(wanted, key=lambda candidate: candidate.itemsize)
         site = Site(dtype, node.name, self._hint(node, dtype))
-        if name(node) in ops.CASTS and self._makes_only_masks(node):
+        terms = self._masks.terms
+        if name(node) in ops.CASTS and (node in terms or terms.issuperset(node.users)):
             # A mask is multiplied by a huge number, so its ones must come out exactly.
             site = Site(torch.int8, node.name, site.hint)
         if (pin := self.pins.results.get(node.name)) is not None:
@@ -279,10 +269,6 @@ class Placement:
             self.outputs[node] = self._held[node] = site
         elif leaves:
             self.edges[node, node.graph.output_node()] = Site(own, f"{node.name} {own}")
-
-    def _makes_only_masks(self, node: Node) -> bool:
-        terms = self._masks.terms
-        return node in terms or (bool(node.users) and terms.issuperset(node.users))
 
     def _is_divisor(self, node: Node) -> bool:
         return any(
@@ -312,6 +298,10 @@ class Placement:
         ends = readers(node, lambda user: user in self._roots and name(user) in _STRAIGHT)
         if name(node) in ("sigmoid", "tanh") and any(user in self._roots for _, user in ends):
             return -inf, inf
+        if name(node) in ops.CLAMPS - _FLAT_OUTSIDE.keys() and len(node.all_input_nodes) == 1:
+            given = arguments(node)
+            low, high = (given.get(end, given.get(f"{end}_val")) for end in ("min", "max"))
+            return -inf if low is None else min(low, 0), inf if high is None else max(high, 0)
         return _FLAT_OUTSIDE.get(name(node), (-inf, inf))
 
     def _hint(self, node: Node, dtype: torch.dtype) -> RangeHint:
@@ -323,3 +313,8 @@ class Placement:
         ranges = list(map(self._flat_outside, consumers))
         low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
         return RangeHint(low * dtype.itemsize, high * dtype.itemsize, masks)
+
+
+def _factor(node: Node) -> float:
+    """The number by which a product or a quotient multiplies its operand, or else 0."""
+    return gain_through(node.all_input_nodes[0], node) if name(node) in ("mul", "div") else 0

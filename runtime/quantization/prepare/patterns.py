@@ -4,13 +4,38 @@ from math import prod
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from tosagen.pytorch.aten.categories import ATTENTION
-from tosagen.pytorch.graphs.editing import Rewriter, arguments, name, value
+from tosagen.pytorch.graphs.editing import (
+    Rewriter,
+    arguments,
+    is_float,
+    is_scalar,
+    mutates,
+    name,
+    value,
+    varying_nodes,
+)
+from tosagen.pytorch.graphs.running import constant_value
 from tosagen.pytorch.qdq.powers import exponent_of
+from tosagen.quantization.prepare.powers import are_equal
 
 aten = torch.ops.aten
+
+
+def expose_factors(graph: Graph, trains: bool = False) -> None:
+    """Write a stored factor, such as a temperature, as the number that it is, unless it trains."""
+    varying = varying_nodes(graph)
+    for node in [n for n in graph.nodes if n in varying and name(n) in ("mul", "div")]:
+        x, factor = node.all_input_nodes[0], node.all_input_nodes[-1]
+        x, factor = (factor, x) if name(node) == "mul" and factor in varying else (x, factor)
+        if factor in varying or not is_scalar(factor) or not is_float(x) or mutates(node):
+            continue
+        if (value(x).ndim, value(x).dtype) == (value(node).ndim, value(node).dtype):
+            number = constant_value(factor)
+            if torch.is_tensor(number) and not (trains and number.requires_grad):
+                node.args = (x, number.item())
 
 
 def fuse_norm(node: Node) -> None:
@@ -38,7 +63,7 @@ def _fuse_mean_square(node: Node, x: Node, mean: Any) -> bool:
     if name(mean) != "mean" or not arguments(mean).get("keepdim"):
         return False
     squares = mean.args[0]
-    if exponent_of(squares) != 2 or not _same(squares.args[0], x):
+    if exponent_of(squares) != 2 or not are_equal(squares.args[0], x):
         return False
     new = Rewriter(node)
     new.finish(_rms_norm(new, x, arguments(mean)["dim"], eps))
@@ -59,10 +84,6 @@ def _fuse_unit_length(node: Node, x: Node, length: Any) -> None:
         new = Rewriter(node)
         unit = _rms_norm(new, x, given["dim"], eps**2 / count)
         new.finish(new(aten.mul.Tensor, unit, count**-0.5))
-
-
-def _same(a: Node, b: Node) -> bool:
-    return a is b or (name(a) == "sub" == name(b) and (a.args, a.kwargs) == (b.args, b.kwargs))
 
 
 def _rms_norm(new: Rewriter, x: Node, dims: list[int] | None, eps: float) -> Node:

@@ -48,7 +48,7 @@ def expose_square(node: Node) -> None:
     """Find the squares in `z[0] * z[0]` and `2 * x * x`, and undo what only hides a power."""
     if name(node) == "mul" and isinstance(node.args[1], Node) and exponent_of(node) is None:
         first, second = node.all_input_nodes
-        if _are_equal(first, second):
+        if are_equal(first, second):
             node.args = (first, first)
         elif name(first) == "sign" and name(second) == "relu":  # This is how `lp_pool` ends.
             size = second.all_input_nodes[0]
@@ -56,7 +56,7 @@ def expose_square(node: Node) -> None:
                 Rewriter(node).finish(first.args[0])
         elif name(first) == "mul" and not isinstance(factor := first.args[1], Node):
             new = Rewriter(node)
-            if _are_equal(first.args[0], second):
+            if are_equal(first.args[0], second):
                 new.finish(new(aten.mul.Tensor, new(aten.square.default, second), factor))
     elif name(node) == "sum" and exponent_of(node.args[0]) == 2:
         _add_pair(node)
@@ -84,7 +84,7 @@ def _add_pair(node: Node) -> None:
         new.finish(new(aten.unsqueeze.default, power, dims[0]) if given["keepdim"] else power)
 
 
-def _are_equal(a: object, b: object) -> bool:
+def are_equal(a: object, b: object) -> bool:
     """Whether two nodes take the same views, sums or differences of the same tensors."""
     if a is b or not (isinstance(a, Node) and isinstance(b, Node)):
         return a is b
@@ -94,7 +94,7 @@ def _are_equal(a: object, b: object) -> bool:
         return False
     twins = dict(zip(a.all_input_nodes, b.all_input_nodes, strict=True))
     alike = map_arg((a.args, a.kwargs), twins.__getitem__) == (b.args, b.kwargs)
-    return alike and all(_are_equal(*pair) for pair in twins.items())
+    return alike and all(are_equal(*pair) for pair in twins.items())
 
 
 class Powers:

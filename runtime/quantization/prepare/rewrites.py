@@ -159,6 +159,8 @@ def _decomposition(node: Node, varying: set[Node]) -> Callable[..., Any] | None:
         return None
     if name(node) == "baddbmm":  # In parts, attention's scores can be followed through it.
         return _baddbmm
+    if name(node) in ("hstack", "vstack"):  # Parts are followed through `cat` alone.
+        return decomposition_of(target)
     return None if lowers_whole(node, varying) else decomposition_of(target)
 
 

@@ -10,6 +10,7 @@ from tosagen.quantization.prepare.batch_norm import fold_channel_scales, remove_
 from tosagen.quantization.prepare.hidden_rows import HiddenRows
 from tosagen.quantization.prepare.logarithms import in_logarithms
 from tosagen.quantization.prepare.masks import note_mask_sizes
+from tosagen.quantization.prepare.patterns import expose_factors
 from tosagen.quantization.prepare.rewrites import rewrite
 from tosagen.quantization.prepare.units import separate_units
 from tosagen.quantization.settings import Settings
@@ -20,6 +21,7 @@ def prepare(
     model: GraphModule, samples: Sequence[Sample], settings: Settings, spec: TosaSpecification
 ) -> Pins:
     remove_batch_norms(model)
+    expose_factors(model.graph)
     pins = rewrite(model, settings, spec)
     HiddenRows(model.graph, samples).rewrite()
     fold_constants(model)

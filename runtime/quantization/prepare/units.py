@@ -31,7 +31,7 @@ _UNLIKE = 4
 def separate_units(model: GraphModule, settings: Settings) -> None:
     """The module's constants must have been folded."""
     graph = model.graph
-    if any(name(node) == "index_put" for node in graph.nodes):
+    if any(name(node) in ("index", "index_put") for node in graph.nodes):
         for node in list(graph.nodes):
             _as_slice(node)
         read_from_parts(graph)

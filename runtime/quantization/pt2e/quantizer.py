@@ -20,6 +20,7 @@ from tosagen.quantization.allocate.placement import Site
 from tosagen.quantization.pins import Pins
 from tosagen.quantization.prepare.batch_norm import remove_batch_norms
 from tosagen.quantization.prepare.hidden_rows import HiddenRows
+from tosagen.quantization.prepare.patterns import expose_factors
 from tosagen.quantization.prepare.rewrites import rewrite
 from tosagen.quantization.pt2e.observers import activation_spec, weight_spec
 from tosagen.quantization.pt2e.safe_folds import guard_folds
@@ -61,6 +62,7 @@ class TosaQuantizer(pt2e.Quantizer):  # type: ignore[misc]
             fold_batch_norms(model)
         else:  # torchao takes half a minute to convert a graph in which a batch norm is left.
             remove_batch_norms(model)
+        expose_factors(model.graph, self._qat)
         self._pins = rewrite(model, self._settings, self._spec)
         HiddenRows(model.graph).rewrite()
         self._settings.check_all_apply(model.graph, names)

@@ -52,6 +52,10 @@ def log_mels(m, a, b):
         torch.where(power > 1e-6, power, 1e-6).log(),
         F.pad(power[:, [1, 2, 5, 9]], (1, 0), value=1e-3).abs().log(),
         F.max_pool1d(power, 2).flip(1).log(),
+        power.max(1).values.log(),
+        F.threshold(power.nan_to_num(), 1e-7, 1e-7).log(),
+        (1e5 * (a ** torch.tensor(2.0) + b * b)).asinh(),
+        torch.einsum("bft,bft->bt", a, a).log(),
     ]
 
 

@@ -11,10 +11,11 @@ from tosagen.pytorch.aten.categories import name_of
 
 FILTERS = ops.CONVOLUTIONS | {"linear"}
 _POOLS = {f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_", "_adaptive_") for rank in "123"}
-LOGARITHMS = {"log", "log2", "log10", "log1p"}
+LOGARITHMS = {"log", "log2", "log10", "log1p", "asinh"}
 _ON_THE_WAY = {
     *(ops.MOVES | ops.MERGES | ops.CLAMPS | FILTERS | _POOLS),
-    *("getitem", "abs", "add", "mul", "div", "maximum", "minimum", "sum", "mean", "cumsum"),
+    *("abs", "add", "mul", "div", "maximum", "minimum", "threshold", "nan_to_num"),
+    *("getitem", "sum", "mean", "cumsum"),
 }
 
 

@@ -25,9 +25,9 @@ aten = torch.ops.aten
 
 
 def expose_factors(graph: Graph, trains: bool = False) -> None:
-    """Write a stored factor, such as a temperature, as the number that it is, unless it trains."""
+    """Write a stored factor or exponent as the number that it is, unless it is to be trained."""
     varying = varying_nodes(graph)
-    for node in [n for n in graph.nodes if n in varying and name(n) in ("mul", "div")]:
+    for node in [n for n in graph.nodes if n in varying and name(n) in ("mul", "div", "pow")]:
         x, factor = node.all_input_nodes[0], node.all_input_nodes[-1]
         x, factor = (factor, x) if name(node) == "mul" and factor in varying else (x, factor)
         if factor in varying or not is_scalar(factor) or not is_float(x) or mutates(node):
@@ -36,6 +36,7 @@ def expose_factors(graph: Graph, trains: bool = False) -> None:
             number = constant_value(factor)
             if torch.is_tensor(number) and not (trains and number.requires_grad):
                 node.args = (x, number.item())
+                node.target = aten.pow.Tensor_Scalar if name(node) == "pow" else node.target
 
 
 def fuse_norm(node: Node) -> None:

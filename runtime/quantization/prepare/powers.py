@@ -44,6 +44,16 @@ def spell_out_length(node: Node) -> None:
     new.finish(new(aten.sqrt.default, power))
 
 
+def spell_out_einsum(node: Node) -> None:
+    """Write `einsum("...i,...i->...", z, z)` as a sum of squares."""
+    if name(node) == "einsum" and len(operands := arguments(node)["tensors"]) == 2:
+        inputs, arrow, output = arguments(node)["equation"].replace(" ", "").partition("->")
+        first, second = inputs.split(",")
+        if arrow and first == second and are_equal(*operands):
+            squares = (new := Rewriter(node))(aten.square.default, operands[0])
+            new.finish(new(aten.einsum.default, f"{first}->{output}", [squares]))
+
+
 def expose_square(node: Node) -> None:
     """Find the squares in `z[0] * z[0]` and `2 * x * x`, and undo what only hides a power."""
     if name(node) == "mul" and isinstance(node.args[1], Node) and exponent_of(node) is None:
@@ -149,7 +159,7 @@ def is_made_of(node: Node, powers: set[Node], varying: set[Node]) -> bool:
         return False
     if name(node) in FILTERS | {"div"} and node.args[0] not in operands:
         return False
-    if name(node) in ops.MOVES:
+    if name(node) in ops.MOVES or name(node) == "getitem":
         return True
     constants = [n for n in node.all_input_nodes if n not in operands and is_float(n)]
     given = [x for role, x in arguments(node).items() if role in ops.MERGED]

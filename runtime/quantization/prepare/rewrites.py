@@ -45,6 +45,7 @@ def rewrite(model: GraphModule, settings: Settings, spec: TosaSpecification) -> 
     for node in _quantized(graph, settings):
         patterns.share_heads(node)
         patterns.fuse_norm(node)
+        powers.spell_out_einsum(node)
     graph.eliminate_dead_code()
     for _ in range(_ROUNDS):
         varying = varying_nodes(graph)

@@ -53,7 +53,6 @@ def log_mels(m, a, b):
         F.pad(power[:, [1, 2, 5, 9]], (1, 0), value=1e-3).abs().log(),
         F.max_pool1d(power, 2).flip(1).log(),
         power.max(1).values.log(),
-        F.threshold(power.nan_to_num(), 1e-7, 1e-7).log(),
         (1e5 * (a ** torch.tensor(2.0) + b * b)).asinh(),
         torch.einsum("bft,bft->bt", a, a).log(),
     ]
@@ -164,3 +163,12 @@ def test_amplitudes_before_a_logarithm_spend_no_bit_on_room():
 
     assert [2 * step for step in steps(torch.log)] == pytest.approx(steps(torch.sqrt))
     assert len(steps(torch.log)) == 2
+
+
+def test_the_file_follows_the_program_where_another_function_ends_the_way():
+    def model(a, b):
+        power = a * a + b * b
+        return [(y.mean(1) + 1e-3).log() for y in (F.threshold(power, 1e-5, 0), power.nan_to_num())]
+
+    quantized = quantize(model, inputs := spectrum(2), U55, activations=torch.int16)
+    assert sqnr(tosagen.lower(quantized, U55).run(*inputs), quantized.module()(*inputs)) > 50

@@ -14,8 +14,7 @@ _POOLS = {f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_", "_adaptive_") f
 LOGARITHMS = {"log", "log2", "log10", "log1p", "asinh"}
 _ON_THE_WAY = {
     *(ops.MOVES | ops.MERGES | ops.CLAMPS | FILTERS | _POOLS),
-    *("abs", "add", "mul", "div", "maximum", "minimum", "threshold", "nan_to_num"),
-    *("getitem", "sum", "mean", "cumsum"),
+    *("getitem", "abs", "add", "mul", "div", "maximum", "minimum", "sum", "mean", "cumsum"),
 }
 
 

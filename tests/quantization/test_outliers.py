@@ -161,6 +161,33 @@ def with_peaks_in_any_channel():
     return Net(lambda m, x: m.down(m.gate(x) ** 3 * m.up(x)), **parts), (40, 256)
 
 
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("weights", [torch.int8, torch.int4])
+def test_a_rotation_after_a_norm_serves_all_its_readers_and_is_exact(tied, weights):
+    parts = {"norm": nn.RMSNorm(256), "table": nn.Embedding(256, 256)}
+    parts |= {key: nn.Linear(256, 256) for key in ("head", "other")}
+    parts["head"].weight = parts["table"].weight if tied else nn.Parameter(randn(256, 256) / 16)
+    peaks = 127 * randn(256).sign()  # Each token has its own, and the table is exact in int8.
+    parts["table"].weight.mul_(3).round_().diagonal().copy_(peaks)
+
+    def forward(m, ids):
+        y = m.norm((x := m.table(ids)) + m.positions)
+        return m.head(y), m.other(y), x
+
+    model = Net(forward, positions=randn(200, 256), **parts)
+    samples, spec, figures = list(torch.randint(256, (9, 200))), f"{INT16}+int4", []
+    options = {"min_sqnr_db": None, "modules": {"head": {"weights": weights}}}
+    options["ports"] = {f"output{at}": {"dtype": torch.int16} for at in range(3)}
+    for without in ([], ["rotation"]):
+        quantized = tosagen.quantize(
+            export(model, samples[:1]), samples[1:], spec, without=without, **options
+        )
+        results = lower(quantized, spec).run(samples[0])
+        figures.append(list(map(sqnr, results, model(samples[0]))))
+    (head, other, rows), (plain_head, plain_other, _) = figures
+    assert other > plain_other + 3 and head > plain_head - 1 and rows > 40
+
+
 @pytest.mark.parametrize(
     ("technique", "build"),
     [

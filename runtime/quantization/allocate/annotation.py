@@ -94,7 +94,9 @@ class Annotation:
                 axis = int(given.get("transposed") or "transpose" in kind)
                 per_channel = setting.per_channel and value(source).ndim > 1
                 # GATHER has no INT4, and an embedding cannot be applied a byte at a time.
-                dtype = torch.int8 if kind == "embedding" else setting.weights
+                # A rotation's own weights are exact in int8.
+                is_fixed = kind == "embedding" or node.name in self.placement.pins.exact_readers
+                dtype = torch.int8 if is_fixed else setting.weights
                 wide = setting.activations == torch.int16 and dtype != INT4 and kind != "embedding"
                 if wide and self.placement.powers.is_amplitude(node):
                     dtype = torch.int16  # Rounded weights leak a loud frequency into quiet ones.

@@ -79,8 +79,13 @@ def is_reader(node: Node, varying: set[Node]) -> bool:
     """Whether a node is a layer whose weights can take a factor for each input."""
     if not is_plain_layer(node, varying) or "transpose" in name(node):
         return False
-    others = (user for user in node.all_input_nodes[1].users if user is not node)
+    others = tied_embeddings(node)
     return not arguments(node).get("transposed") and all(name(n) == "embedding" for n in others)
+
+
+def tied_embeddings(layer: Node) -> list[Node]:
+    """The other users of a reader's weights."""
+    return [user for user in layer.all_input_nodes[1].users if user is not layer]
 
 
 def example_shape(node: Node) -> list[int]:

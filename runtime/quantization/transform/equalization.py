@@ -24,7 +24,7 @@ from tosagen.quantization.noise import Costs, LayerNoise, elements, tensor_noise
 from tosagen.quantization.observe.statistics import Observed, Statistics
 from tosagen.quantization.plan import Techniques
 from tosagen.quantization.settings import Settings
-from tosagen.quantization.transform.channels import Channels, channel_axis, store
+from tosagen.quantization.transform.channels import Channels, channel_axis, store, tied_embeddings
 
 _LEVELS = 5
 """So many levels are tried, between the median channel's size and the largest."""
@@ -141,7 +141,7 @@ class Equalization:
             groups = given.get("groups", 1)
             grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
             store(given["weight"], (grouped * own.view(groups, 1, -1, 1)).reshape(weight.shape))
-            for embedding in _tied_embeddings(layer):  # The table is still stored only once.
+            for embedding in tied_embeddings(layer):  # The table is still stored only once.
                 self.products.append(_add_product(embedding, embedding.users, 1 / own))
             moved[input_of(layer)] = self._observed[input_of(layer)].moved(own, shift)
         self._observed |= moved
@@ -169,16 +169,12 @@ def _noise(
 def _cost_of_folding(channels: Channels, centres: bool) -> float:
     """It is free, unless a norm needed no product or no sum before, or an embedding needs one."""
     maker, given = channels.maker, arguments(channels.maker)
-    cost = sum(elements(n) for layer in channels.readers for n in _tied_embeddings(layer))
+    cost = sum(elements(n) for layer in channels.readers for n in tied_embeddings(layer))
     if name(maker) in ops.NORMS:
         has_sum = given.get("bias") is not None and value(given["bias"]).any()
         passes = bool((value(given["weight"]) == 1).all()) + (centres and not has_sum)
         cost += passes * elements(maker)
     return cost
-
-
-def _tied_embeddings(layer: Node) -> list[Node]:
-    return [user for user in layer.all_input_nodes[1].users if user is not layer]
 
 
 def _tied_labels(queries: Channels, keys: Channels) -> torch.Tensor | None:

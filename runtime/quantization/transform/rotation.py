@@ -2,22 +2,23 @@
 
 A rotation spreads a peak over its block, whichever channel it is in. So it also serves the peaks
 that no sample showed, which no factor can. Between attention's values and their projection it
-folds into the weights. After a function it is a small product of its own, whose cycles must pay.
+folds into the weights. After a function or a norm it is a small product, whose cycles must pay.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import log, pi, sqrt
 
 import torch
 from torch.fx import Node
 
-from tosagen.pytorch.graphs.editing import Rewriter, value
+from tosagen.pytorch.graphs.editing import Rewriter, name, value
 from tosagen.quantization.allocate.annotation import WeightSite
 from tosagen.quantization.noise import Costs
 from tosagen.quantization.pins import Pin, Pins
 from tosagen.quantization.rounding.weights import round_weights
-from tosagen.quantization.transform.channels import example_shape, store
+from tosagen.quantization.transform.channels import example_shape, store, tied_embeddings
 
 aten = torch.ops.aten
 _BLOCK = 64
@@ -35,20 +36,31 @@ def cost_of_rotating(layer: Node, width: int, block: int, costs: Costs) -> float
     return costs.of_products(count, 2 * block)
 
 
-def rotate_at_run_time(source: Node, layer: Node) -> Pins:
-    """`source` computes the layer's input, and now gives it in 16 bits."""
-    x, new = layer.all_input_nodes[0], Rewriter(layer)
-    size = block_size(value(x).shape[-1])
-    rotation = round_weights(_rotation(size), WeightSite(0)).reals()
-    blocks = new(aten.reshape.default, x, [-1, size])
-    rotated = new(aten.linear.default, blocks, new.constant(rotation))
+def rotate_at_run_time(source: Node, layers: Sequence[Node]) -> Pins:
+    """The layers have one input, which `source` computes and now gives in 16 bits."""
+    x = layers[0].all_input_nodes[0]
+    rotation = round_weights(_rotation(block_size(value(x).shape[-1])), WeightSite(None)).reals()
+    pins = _add_product(source, x, layers, rotation)
+    for layer in layers:
+        _rotate_back(layer, rotation)
+        for embedding in tied_embeddings(layer):  # The table is still stored only once.
+            pins |= _add_product(embedding, embedding, sorted(embedding.users), rotation.T)
+    return pins
+
+
+def _add_product(source: Node, x: Node, users: Sequence[Node], rotation: torch.Tensor) -> Pins:
+    new = Rewriter(users[0])
+    blocks = new(aten.reshape.default, x, [-1, len(rotation)])
+    rotated = new(aten.linear.default, blocks, new.constant(rotation.contiguous()))
     sizes = [
         size if isinstance(size, int) else new(aten.sym_size.int, x, dim)
         for dim, size in enumerate(value(x).shape)
     ]
-    layer.replace_input_with(x, new(aten.reshape.default, rotated, sizes))
-    _rotate_back(layer, rotation)
-    return Pins({source.name: Pin(source.name, torch.int16)}, frozenset([rotated.name]))
+    result = new(aten.reshape.default, rotated, sizes)
+    for user in users:
+        user.replace_input_with(x, result)
+    wide = (source, rotated) if name(source) == "embedding" else (source,)
+    return Pins({n.name: Pin(n.name, torch.int16) for n in wide}, frozenset([rotated.name]))
 
 
 def rotate_in_weights(maker: Node, layer: Node, size: int) -> None:

@@ -24,6 +24,7 @@ from tosagen.quantization.transform.channels import (
     find_channels,
     is_free,
     is_reader,
+    tied_embeddings,
 )
 from tosagen.quantization.transform.equalization import Equalization, input_of
 from tosagen.quantization.transform.rotation import (
@@ -80,8 +81,11 @@ class Transform:
             equalization.branch(source, users)
         for group in self._groups if techniques.rotation else ():
             self._rotate_values(group)
+        readers = defaultdict[Node, list[Node]](list)
         for layer in self._layers if self._rotates else ():
-            self._rotate_input(layer)
+            readers[layer.all_input_nodes[0]].append(layer)
+        for x, layers in readers.items():
+            self._rotate_input(x, layers)
         self._graph.eliminate_dead_code()
         return self._pins | Pins({}, frozenset(node.name for node in equalization.products))
 
@@ -142,15 +146,18 @@ class Transform:
                 rotate_in_weights(group.maker, layer, size)
                 del self.observed[input_of(layer)]
 
-    def _rotate_input(self, layer: Node) -> None:
-        source, _ = _source_of(layer)
-        alone = len(source.users) == 1 and self._may_change(source)
-        is_function = alone and ops.is_pointwise(source.target)
-        if is_function and is_free(layer) and (noise := self._noise(layer)):
-            block = block_size(width := len(noise.gains))
-            cost = cost_of_rotating(layer, width, block, self._costs)
-            if self._costs.pays(noise.as_it_is(), noise.rotated(block), cost):
-                self._pins |= rotate_at_run_time(source, layer)
+    def _rotate_input(self, x: Node, layers: list[Node]) -> None:
+        source, noises = x, list(filter(None, map(self._noise, layers)))
+        while name(source) in ops.VIEWS:
+            source = source.all_input_nodes[0]
+        is_function = ops.is_pointwise(source.target) or name(source) in ops.NORMS
+        if is_function and self._may_change(source) and noises:
+            block = block_size(width := value(x).shape[-1])
+            products = 1 + sum(len(tied_embeddings(layer)) for layer in layers)
+            cost = products * cost_of_rotating(layers[0], width, block, self._costs)
+            before, after = sum(n.as_it_is() for n in noises), sum(n.rotated(block) for n in noises)
+            if self._costs.pays(before, after, cost):
+                self._pins |= rotate_at_run_time(source, layers)
 
 
 def _source_of(layer: Node) -> tuple[Node, Node]:

@@ -25,7 +25,7 @@ from tosagen.tosa.targets.specification import TosaSpecification
 
 PRICE = 7e-4
 """The noise that a change must remove to be worth any cycles, and again for each layer's worth."""
-_SLIGHT = 1 / 8
+_SLIGHT = 1 / 32
 _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
 _CREST = 4.5

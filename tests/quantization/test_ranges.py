@@ -90,3 +90,10 @@ def test_a_tensor_with_many_values_needs_no_room():
         for without in ([], ["headroom"])
     )
     assert len(set(files)) == 1
+
+
+@pytest.mark.parametrize("function", [torch.sigmoid, lambda x: x.softmax(-1)])
+def test_a_probability_gets_no_room_beyond_one(function):
+    samples = [torch.tensor([x, 0.0]) for x in (-4, -3, -2, -1, -1, 0, 0, 3)]
+    quantized = tosagen.quantize(export(function, samples[:1]), samples, INT, min_sqnr_db=None)
+    assert lower(quantized).outputs[0].scale == pytest.approx(1 / 255)

@@ -76,7 +76,7 @@ class PostTraining:
         made, self._limits = (
             extreme_samples(exported, model, samples) if dynamic else Extremes({}, {})
         )
-        self._cases = [Case("the calibration samples", [stream], outliers)]
+        self._cases = [Case("the calibration samples", [stream], outliers, not unseen)]
         self._cases += [Case("the validation samples", [each]) for each in unseen]
         for label, group in made.items():
             self._cases.append(Case(label, [[sample] for sample in group]))

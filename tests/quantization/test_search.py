@@ -132,3 +132,20 @@ def test_bad_requests_say_why(case):
             tosagen.quantize(exported, samples, INT16, min_sqnr_db=goal)
     with pytest.raises(tosagen.TosagenError, match="not one that quantize gave"):
         tosagen.chosen_modules(exported)
+
+
+def test_the_rounding_of_a_smooth_input_is_measured_and_not_estimated():
+    """All of a row's values have one error, which a sum multiplies as it does the values."""
+
+    def forward(m, x):
+        return m.rest(m.sums(x))
+
+    torch.manual_seed(0)
+    rest = nn.Sequential(*(nn.Linear(64, 64) for _ in range(3)))
+    model = Net(forward, sums=nn.Linear(256, 64, bias=False), rest=rest).eval()
+    model.sums.weight.data = randn(64, 1).expand(64, 256).contiguous() / 256
+    samples = [randn(64, 1).expand(64, 256).contiguous() for _ in range(8)]
+    for x in samples:
+        x[0, 0] = 60  # This makes the steps coarse.
+    quantized = tosagen.quantize(export(model, samples[:1]), samples, INT16, min_sqnr_db=27)
+    assert "sums" in (chosen := tosagen.chosen_modules(quantized)) and "rest.0" not in chosen

@@ -2,7 +2,7 @@
 
 Wider output ports and wider state cost little, and gradients cannot see what they gain, so they are
 simply tried. Gradients then rank the modules, and a few trials find how many of them are needed.
-A trial must pass the goal by its standard error, so that the goal holds on other inputs.
+A trial must pass the goal by a margin, so that the goal holds on other inputs.
 If none does, the noisiest weights get 16 bits too, and the search starts again.
 """
 
@@ -33,7 +33,7 @@ _MARGIN = 0.3
 _CLOSE = 1.0
 """Figures within this many dB are as good as equal."""
 _MAX_TRIALS = 6
-_WORTH_A_TRIAL = 0.03
+_WORTH_A_TRIAL = 0.01
 """Another trial must be able to save this share of the cycles, for each one that went before."""
 _MAX_CUT = 16
 """The estimates are rough, so one trial cuts the noise that can be removed by at most this."""
@@ -100,16 +100,21 @@ class Search:
             noise = dict.fromkeys(noise, 1.0)
         settings = self._settings.overridden(best.chosen)
         steps = widening_steps(plan.annotation, settings, self._pipeline.costs, noise, fixed)
-        found = {0: best.verdict.likely_db}
+        found, trials = {0: best.verdict.likely_db}, [self.plain, best]
         while (count := _next_count(steps, total, found, self._goal)) is not None:
             modules = frozenset(module for step in steps[:count] for module in step.modules)
             trial = self._trial(start | Widening(modules))
             found[count] = trial.verdict.likely_db
+            trials.append(trial)
             best = trial if found[count] >= min(self._goal, best.verdict.likely_db) else best
         if best.verdict.likely_db < self._goal and steps and unhelpful - best.widening:
             # A second cause may have hidden what these gain.
             trial = self._trial(best.widening | unhelpful)
             best = max(best, trial, key=lambda each: each.verdict.likely_db)
+        if best.verdict.likely_db < self._goal:
+            # The margin is out of reach, so cycles that hardly bring it nearer are saved.
+            near = (t for t in trials if t.verdict.likely_db + _CLOSE >= best.verdict.likely_db)
+            return next((trial for trial in near if trial.verdict.sqnr_db >= self._goal), best)
         return best
 
     def blame(self, trial: Trial) -> Counter[tuple[str, str]]:
@@ -192,7 +197,7 @@ def _next_count(
     steps together may still be tried.
     """
     enough = min((count for count, sqnr in found.items() if sqnr >= goal), default=None)
-    if enough is not None and (len(found) >= _MAX_TRIALS or found[enough] <= goal + _CLOSE):
+    if enough is not None and len(found) >= _MAX_TRIALS:
         return None
     short = sorted(count for count in found if enough is None or count < enough)
     last = len(steps) if enough is None else enough - 1
@@ -200,9 +205,6 @@ def _next_count(
         return None
     if len(found) >= _MAX_TRIALS:
         return last
-    in_doubt, whole = (sum(s.cost for s in some) for some in (steps[short[-1] : enough], steps))
-    if enough is not None and in_doubt < _WORTH_A_TRIAL * (len(found) - 1) * whole:
-        return None
     if enough is not None and found[enough] > goal + CLEAR_DB:
         return (short[-1] + enough) // 2  # The estimates were far off, so bisect.
     # The noise that is measured is taken to be linear in the noise that is expected to be left.
@@ -213,7 +215,9 @@ def _next_count(
     margin = _MARGIN * (2 ** (len(short) - 1) if enough is None else 1)
     wanted = x0 + (_noise(goal + margin) - y0) * (x0 - x1) / (y0 - y1)
     wanted = max(wanted, x0 / _MAX_CUT) if enough is None else wanted
-    return next((n for n in range(short[-1] + 1, last) if left[n] <= wanted), last)
+    count = next((n for n in range(short[-1] + 1, len(steps)) if left[n] <= wanted), len(steps))
+    saved, whole = (sum(step.cost for step in some) for some in (steps[count:enough], steps))
+    return count if enough is None or saved > _WORTH_A_TRIAL * (len(found) - 1) * whole else None
 
 
 def _noise(sqnr_db: float) -> float:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import inf, isqrt
+from math import inf, isqrt, log10
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +28,8 @@ from tosagen.quantization.prepare.masks import MaskAnalysis
 
 CLEAR_DB = 6.0
 """A figure this far above the goal is in no doubt: it has a bit to spare."""
+_FEW_ROWS = 6
+"""With so few results, new inputs have about twice the noise of those that set the scales."""
 _MIN_VALUES = 32
 """A first look takes at least this many values of each output."""
 
@@ -40,6 +42,8 @@ class Case:
     streams: Sequence[Sequence[Sample]]
     outliers: frozenset[int] = frozenset()
     """Samples so large that they would hide the errors of the rest, which must meet it too."""
+    stands_in: bool = False
+    """Whether these samples set the scales, and no others show how new inputs fare."""
 
 
 class Finding(NamedTuple):
@@ -50,7 +54,7 @@ class Finding(NamedTuple):
     without_outliers: bool
     accuracy: Accuracy
     likely_db: float
-    """The SQNR less its standard error, which other samples of the same kind should reach."""
+    """What other inputs of the same kind should reach."""
 
     def __str__(self) -> str:
         which = " other than the outlying ones" * self.without_outliers
@@ -115,7 +119,8 @@ class Judge:
                 for count, index in enumerate(progress(order, "Checking accuracy"), 1):
                     tally.add(index, next(got), known.get(index) or next(expected))
                     if count >= first_look and tally.values >= _MIN_VALUES and count < len(order):
-                        if tally.verdict().sqnr_db >= self.goal + CLEAR_DB:
+                        look = tally.verdict()
+                        if min(look.sqnr_db - CLEAR_DB, look.likely_db) >= self.goal:
                             break
                         first_look = len(order)
             verdict += tally.verdict()
@@ -154,6 +159,8 @@ class _Tally:
     ) -> None:
         self._case, self._outputs, self._masks = case, outputs, masks
         self._meters = defaultdict[tuple[int, bool], AccuracyMeter](AccuracyMeter)
+        self._rows = [1] * len(outputs)
+        """How many results, such as a token's scores, each output has for one sample."""
         self.values = 0
 
     def add(self, index: int, got: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
@@ -161,27 +168,31 @@ class _Tally:
         for at, (z, y, masks) in enumerate(zip(got, expected, self._masks, strict=True)):
             if masks and (masked := hidden(y, masks.least)) is not None:
                 y = y.masked_fill(masked & (y * masks.sign > 0), masks.sign * inf)
+            self._rows[at] = max(self._rows[at], y.shape[:-1].numel())
             self._meters[at, False].add(z, y)
             if self._case.outliers and index not in self._case.outliers:
                 self._meters[at, True].add(z, y)
 
     def verdict(self) -> Verdict:
         results = {key: meter.result() for key, meter in self._meters.items()}
-        likely = {
-            key: results[key].sqnr_db - m.standard_error_db() for key, m in self._meters.items()
-        }
         return Verdict(
             Finding(
                 *self._outputs[at],
                 self._case,
                 without_outliers,
                 accuracy,
-                likely[at, without_outliers],
+                accuracy.sqnr_db - self._margin(at, without_outliers),
             )
             for (at, without_outliers), accuracy in results.items()
             # A detector's probabilities are rightly near zero for all but the outliers.
             if not without_outliers or results[at, False].max_value > 1
         )
+
+    def _margin(self, at: int, without_outliers: bool) -> float:
+        """The standard error, and more where a few samples flatter the scales that they set."""
+        rows = self._rows[at] * sum(map(len, self._case.streams))
+        excess = min(_FEW_ROWS / rows, 1.0) * self._case.stands_in
+        return self._meters[at, without_outliers].standard_error_db() + 10 * log10(1 + excess)
 
 
 def _measured(model: GraphModule, places: Sequence[int]) -> list[tuple[int, Node]]:

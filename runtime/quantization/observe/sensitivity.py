@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from math import ceil
+from math import ceil, inf
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from torch.fx import GraphModule, Node
 from tosagen.pytorch.graphs.editing import is_float, is_plain_layer, value, varying_nodes
 from tosagen.pytorch.graphs.running import Runner, Watcher
 from tosagen.pytorch.qdq.qparams import QParams
+from tosagen.quantization.noise import rounding_noise
 from tosagen.quantization.observe.samples import MIN_SAMPLES, Ordered
 from tosagen.quantization.transform.channels import channel_axis
 
@@ -66,13 +67,18 @@ class Gains:
     def _watch(self, node: Node, x: torch.Tensor) -> None:
         operand = self._inputs.pop(node, None)
         if x.numel() and not x.is_inference():
-            x.requires_grad_().register_hook(partial(self._record, node, operand))
+            x.requires_grad_().register_hook(partial(self._record, node, x.detach(), operand))
 
-    def _record(self, node: Node, x: torch.Tensor | None, gradient: torch.Tensor | None) -> None:
+    def _record(
+        self, node: Node, y: torch.Tensor, x: torch.Tensor | None, gradient: torch.Tensor | None
+    ) -> None:
         if gradient is None:
             return
         squares = gradient.square().nan_to_num_(0.0, 0.0)
-        self.tensors[node.name] += float(squares.sum())
+        # Zero has a code, so a value far below an 8-bit step loses only itself.
+        noise = rounding_noise(float(y.max() - y.min()) / 255)
+        shares = y.square().div_(noise).nan_to_num_(1.0).clamp_(max=1) if noise < inf else 1
+        self.tensors[node.name] += float((squares * shares).sum())
         if x is not None:
             axis, taps = channel_axis(node), value(node.args[1]).shape[1:].numel()
             x, squares = (t.movedim(axis, -1).reshape(-1, t.shape[axis]) for t in (x, squares))
@@ -98,7 +104,8 @@ def noise_of_inputs(
         for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
             if qparams := all_qparams.get(node.name):
                 inputs[at] = qparams.decode(qparams.encode(inputs[at]))
-        for got, y in zip(next(Runner(model).run([inputs])), known[index], strict=True):
+        results: Sequence[Any] = next(Runner(model).run([inputs]))
+        for got, y in zip(results, known[index], strict=True):
             if isinstance(y, torch.Tensor) and y.is_floating_point() and y.numel():
                 noise += float(((got - y).norm() / _sizes(y)[1]).nan_to_num(0.0, 0.0)) ** 2
     return noise / max(len(indices), 1)

@@ -47,7 +47,12 @@ class Costs:
     def __init__(self, graph: Graph, spec: TosaSpecification) -> None:
         self._products_at_once = spec.tuning.input_lanes * spec.tuning.output_lanes
         layers = [self.of(node) for node in graph.nodes if name(node) in ops.MULTIPLIERS]
+        self._graph = graph
         self._layer = sum(layers) / len(layers) if layers else 0.0
+
+    @property
+    def total(self) -> float:
+        return 1 + sum(self.of(node) for node in self._graph.nodes if node.op == "call_function")
 
     def of(self, node: Node) -> float:
         """How long a node takes, which is also about how much longer it takes in 16 bits."""

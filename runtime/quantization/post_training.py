@@ -28,16 +28,20 @@ from tosagen.quantization.judge.data import checked_outliers, constant_data
 from tosagen.quantization.judge.explaining import Shortfall, what_was_widened
 from tosagen.quantization.judge.measuring import Case, Judge
 from tosagen.quantization.judge.ports import checked_ports
+from tosagen.quantization.judge.written_file import check_file
 from tosagen.quantization.observe.feedback import as_stream, feedback_places
 from tosagen.quantization.observe.samples import Ordered
 from tosagen.quantization.observe.sizes import Extremes, extreme_samples
 from tosagen.quantization.pipeline import Pipeline
 from tosagen.quantization.plan import Techniques
+from tosagen.quantization.prepare.powers import Powers
 from tosagen.quantization.prepare.stage import prepare
 from tosagen.quantization.settings import Settings, module_of
 from tosagen.tosa.targets.specification import TosaSpecification
 
 _LOG = logging.getLogger("tosagen")
+_MOST_SAMPLES, _MOST_WORK = 16, 1e8
+"""The reference model is slow. It runs a file only for so many samples, and about ten seconds."""
 
 
 class PostTraining:
@@ -153,6 +157,11 @@ class PostTraining:
         program = self._program(best.model)
         chosen = {path: setting.changes(settings.default) for path, setting in best.chosen.items()}
         add_records(program, {CHOSEN_MODULES: chosen})
+        count = min(int(_MOST_WORK / self._pipeline.costs.total), _MOST_SAMPLES)
+        if count and not best.has_int4 and Powers(graph).logged:
+            ordered = self._pipeline.samples
+            some = [ordered.samples[index] for index in ordered.order[:count]]
+            check_file(program, self._exported, self._spec, some, judge.goal, best.verdict.sqnr_db)
         return program
 
     def _refused_modules(self, trial: Trial) -> set[str]:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import tosagen
+from tests.support.judge import export
 from tests.support.quantized import INT, Net, assert_accurate, quantize, sqnr
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
@@ -172,3 +173,15 @@ def test_the_file_follows_the_program_where_another_function_ends_the_way():
 
     quantized = quantize(model, inputs := spectrum(2), U55, activations=torch.int16)
     assert sqnr(tosagen.lower(quantized, U55).run(*inputs), quantized.module()(*inputs)) > 50
+
+
+def test_a_file_that_loses_the_quietest_powers_is_refused():
+    def model(a, b):
+        return ((a * a + b * b).masked_fill(torch.arange(30) == 3, 1e4) + 1e-7).log()
+
+    inputs, options = spectrum(2.5), {"activations": torch.int16}
+    unchecked = quantize(model, inputs, U55, **options)
+    assert sqnr(unchecked.module()(*inputs), model(*inputs)) > 40
+    assert sqnr(tosagen.lower(unchecked, U55).run(*inputs), model(*inputs)) < 25
+    with pytest.raises(tosagen.TosagenError, match="in PyTorch, but in the file output0 has"):
+        tosagen.quantize(export(model, inputs), [inputs], U55, min_sqnr_db=25, **options)

@@ -122,7 +122,7 @@ class Judge:
                         look = tally.verdict()
                         if min(look.sqnr_db - CLEAR_DB, look.likely_db) >= self.goal:
                             break
-                        first_look = len(order)
+                        first_look *= 2
             verdict += tally.verdict()
         return verdict
 

@@ -113,7 +113,7 @@ class Powers:
     def __init__(self, graph: Graph) -> None:
         self.nodes: set[Node] = set()
         self._summed: set[Node] = set()
-        self._logged: set[Node] = set()
+        self.logged: set[Node] = set()
         ahead = before_roots(graph)
         self._varying = varying_nodes(graph) if ahead else set()
         for node in graph.nodes:
@@ -123,8 +123,8 @@ class Powers:
         for node in filter(self.nodes.__contains__, reversed(graph.nodes)):
             if any(map(self._sums, node.users)):
                 self._summed.add(node)
-            if any(name(user) in LOGARITHMS or user in self._logged for user in node.users):
-                self._logged.add(node)
+            if any(name(user) in LOGARITHMS or user in self.logged for user in node.users):
+                self.logged.add(node)
 
     def stays_wide(self, node: Node, user: Node) -> bool:
         return node in self.nodes and (
@@ -139,7 +139,7 @@ class Powers:
 
     def is_logged(self, node: Node) -> bool:
         """Whether a tensor's powers reach a logarithm, to which a little clipping is nothing."""
-        return not self._logged.isdisjoint(_sources_from(node))
+        return not self.logged.isdisjoint(_sources_from(node))
 
     def _sums(self, node: Node) -> bool:
         """Whether a node, or one further on, is more than a function of one element."""

@@ -146,6 +146,8 @@ class Placement:
             n if n.name in self.pins.results else self._roots.get(n, n)
             for n in self._operands(node)
         }
+        if len(self._operands(node)) > 1 and not self.powers.nodes.isdisjoint(roots):
+            return  # Two functions of a 32-bit power are not joined in one table.
         if (
             len(roots) == 1
             and self._has_only_scalar_constants(node)

@@ -37,6 +37,6 @@ def test_two_samples_whose_values_do_not_overlap():
     assert judge(generate(1986), "int8").kind == "ok"
 
 
-@pytest.mark.parametrize(("seed", "mode"), [(947, "int16"), (1690, "int8")])
+@pytest.mark.parametrize(("seed", "mode"), [(100, "int8"), (947, "int16"), (1690, "int8")])
 def test_a_squared_divisor_and_a_nearly_constant_row_keep_their_bits(seed, mode):
     assert judge(generate(seed), mode).kind == "ok"

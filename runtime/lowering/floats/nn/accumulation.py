@@ -57,10 +57,10 @@ def convolve_once(
     if any(parameter.name == "acc_type" for parameter in m.graph.definition(op).parameters):
         geometry["acc_type"] = accumulator
         if floats:
-            # TOSA rounds the sum before it adds the bias, which is too coarse in bf16. And the
-            # sums of fp8 would overflow fp16, which does hold each factor exactly.
-            wide = DType.FP32 if source.dtype == DType.BF16 and bias is not None else source.dtype
-            output = DType.FP16 if x.dtype.itemsize == 1 else wide
+            # TOSA rounds the sum before it adds the bias, which is too coarse in bf16. And it
+            # sums fp8 in fp16, which can overflow.
+            is_coarse = x.dtype.itemsize == 1 or (source.dtype == DType.BF16 and bias is not None)
+            output = DType.FP32 if is_coarse else source.dtype
             source, kernel = m.convert(source, output), m.convert(kernel, output)
 
     def convolve(source: Tensor, zero_point: int, bias: Array | None) -> Tensor:

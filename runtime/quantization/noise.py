@@ -1,7 +1,7 @@
 """The noise model: what rounding costs in accuracy, and what avoiding that costs in cycles.
 
 Noise is a power, relative to the usual power of the tensor that it falls on, so 0.001 is 30 dB. It
-is taken to reach the outputs with a gain of 1. Only the search for a goal measures the real gains.
+is taken to reach the outputs unchanged. Only the search for a goal measures how it really does.
 "Usual" leaves out the few channels and rows that are far larger than the rest: they set a tensor's
 range, but the rest carry its meaning.
 """
@@ -99,9 +99,9 @@ class LayerNoise:
     seen: Statistics
     sizes: torch.Tensor
     """The largest of the weights' taps, by group, sampled output channel and input channel."""
-    gains: torch.Tensor
+    sensitivity: torch.Tensor
     """The relative noise at the output, for noise of power 1 in each input channel."""
-    weight_gain: float
+    weight_sensitivity: float
     steps: int
     largest_code: int
 
@@ -123,21 +123,21 @@ class LayerNoise:
 
     def part(self, channels: torch.Tensor) -> LayerNoise:
         """What some inputs of a linear layer add to its noise, as a layer of their own."""
-        sizes, gains = self.sizes[..., channels], self.gains[channels]
-        return replace(self, seen=self.seen[channels], sizes=sizes, gains=gains)
+        sizes, own = self.sizes[..., channels], self.sensitivity[channels]
+        return replace(self, seen=self.seen[channels], sizes=sizes, sensitivity=own)
 
     def of_input(self, factors: torch.Tensor, centre: torch.Tensor | float = 0.0) -> torch.Tensor:
-        return tensor_noise(self.seen, self.steps, factors, centre) @ self.gains
+        return tensor_noise(self.seen, self.steps, factors, centre) @ self.sensitivity
 
     def of_weights(self, factors: torch.Tensor) -> torch.Tensor:
         """The inputs' means do not count, since the bias is corrected for them."""
         by_group = factors.view(len(factors), len(self.sizes), 1, -1)
         steps = torch.stack([(self.sizes * row).amax(2) for row in by_group]) / self.largest_code
         powers = (self.seen.variance.view(by_group.shape[1:]) / by_group**2).sum(3)
-        return (rounding_noise(steps) * powers).sum((1, 2)) * self.weight_gain
+        return (rounding_noise(steps) * powers).sum((1, 2)) * self.weight_sensitivity
 
     def as_it_is(self) -> float:
-        ones = torch.ones(1, len(self.gains))
+        ones = torch.ones(1, len(self.sensitivity))
         return float(self.of_input(ones) + self.of_weights(ones))
 
     def rotated(self, block: int, row_ratio: float = 1.0) -> float:
@@ -151,8 +151,8 @@ class LayerNoise:
             seen.high.maximum(-seen.low).max(), (row_ratio * seen.variance + seen.mean**2).mean()
         )
         steps = reach(sizes.amax(1), sizes.square().mean(1)) / self.largest_code
-        of_weights = rounding_noise(steps).sum() * seen.variance.sum() * self.weight_gain
-        return float(rounding_noise(span / self.steps) * self.gains.sum() + of_weights)
+        of_weights = rounding_noise(steps).sum() * seen.variance.sum() * self.weight_sensitivity
+        return float(rounding_noise(span / self.steps) * self.sensitivity.sum() + of_weights)
 
 
 def tensor_noise(

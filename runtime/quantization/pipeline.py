@@ -26,7 +26,7 @@ from tosagen.quantization.observe.calibration import Calibration
 from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.results import FloatResults
 from tosagen.quantization.observe.samples import Ordered
-from tosagen.quantization.observe.sensitivity import Gains
+from tosagen.quantization.observe.sensitivity import Sensitivity
 from tosagen.quantization.observe.statistics import ChannelMeter, Observed
 from tosagen.quantization.pins import Pins
 from tosagen.quantization.plan import Plan, Techniques
@@ -130,5 +130,5 @@ class Pipeline:
         return inner.finish(inner.allocate(settings))
 
     @cached_property
-    def gains(self) -> Gains:
-        return Gains(self.model, self.samples)
+    def sensitivity(self) -> Sensitivity:
+        return Sensitivity(self.model, self.samples)

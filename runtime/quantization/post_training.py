@@ -40,7 +40,7 @@ from tosagen.quantization.settings import Settings, module_of
 from tosagen.tosa.targets.specification import TosaSpecification
 
 _LOG = logging.getLogger("tosagen")
-_MOST_SAMPLES, _MOST_WORK = 16, 1e8
+_MAX_SAMPLES, _MAX_WORK = 16, 1e8
 """The reference model is slow. It runs a file only for so many samples, and about ten seconds."""
 
 
@@ -157,7 +157,7 @@ class PostTraining:
         program = self._program(best.model)
         chosen = {path: setting.changes(settings.default) for path, setting in best.chosen.items()}
         add_records(program, {CHOSEN_MODULES: chosen})
-        count = min(int(_MOST_WORK / self._pipeline.costs.total), _MOST_SAMPLES)
+        count = min(int(_MAX_WORK / self._pipeline.costs.total), _MAX_SAMPLES)
         if count and not best.has_int4 and Powers(graph).logged:
             ordered = self._pipeline.samples
             some = [ordered.samples[index] for index in ordered.order[:count]]

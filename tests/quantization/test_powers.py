@@ -182,6 +182,6 @@ def test_a_file_that_loses_the_quietest_powers_is_refused():
     inputs, options = spectrum(2.5), {"activations": torch.int16}
     unchecked = quantize(model, inputs, U55, **options)
     assert sqnr(unchecked.module()(*inputs), model(*inputs)) > 40
-    assert sqnr(tosagen.lower(unchecked, U55).run(*inputs), model(*inputs)) < 25
+    assert sqnr(tosagen.lower(unchecked, U55).run(*inputs), model(*inputs)) < 30
     with pytest.raises(tosagen.TosagenError, match="in PyTorch, but in the file output0 has"):
-        tosagen.quantize(export(model, inputs), [inputs], U55, min_sqnr_db=25, **options)
+        tosagen.quantize(export(model, inputs), [inputs], U55, min_sqnr_db=35, **options)

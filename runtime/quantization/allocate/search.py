@@ -130,19 +130,19 @@ class Search:
 
     def _noise(self, plan: Plan) -> tuple[dict[Node, float], dict[Node, float]]:
         """The noise that is expected at the outputs from each tensor and each layer's weights."""
-        gains, of_tensors, of_weights = self._pipeline.gains, dict[Node, float](), {}
+        found, of_tensors, of_weights = self._pipeline.sensitivity, dict[Node, float](), {}
         for node, site in plan.annotation.sites():
             if not site.hint.masks:
                 noise = rounding_noise(plan.all_qparams[site.group].scale)
-                of_tensors[node] = max(of_tensors.get(node, 0.0), gains.tensors[node.name] * noise)
+                of_tensors[node] = max(of_tensors.get(node, 0.0), found.tensors[node.name] * noise)
         inputs = {node: noise for node, noise in of_tensors.items() if node.op == "placeholder"}
         if expected := sum(inputs.values()):
             factor = max(self._measured(inputs, plan) / expected, 1.0)
             of_tensors |= {node: noise * factor for node, noise in inputs.items()}
         for (_, layer), rounded in self._pipeline.rounding.weights(plan).items():
-            gain, each = gains.weights[layer.name], rounding_noise(rounded.scales.flatten())
-            each = each if each.shape == gain.shape else each.mean()
-            of_weights[layer] = float((gain * each).sum())
+            factors, each = found.weights[layer.name], rounding_noise(rounded.scales.flatten())
+            each = each if each.shape == factors.shape else each.mean()
+            of_weights[layer] = float((factors * each).sum())
         return of_tensors, of_weights
 
     def _measured(self, inputs: Collection[Node], plan: Plan) -> float:

@@ -1,4 +1,4 @@
-"""The real gain from an error in each tensor to the model's outputs.
+"""How sensitive the model's outputs are to an error in each tensor.
 
 One backward pass serves all tensors. The outputs' gradient is random signs, so the square of an
 element's gradient is on average the squared error that a unit of error there gives the outputs.
@@ -28,7 +28,7 @@ _SAMPLES, _STEPS = 2, 16
 """Ranking tensors takes so many samples, or so many steps from all over a stream."""
 
 
-class Gains:
+class Sensitivity:
     """By the name of the node. There are none if the model has no gradient."""
 
     def __init__(self, model: GraphModule, samples: Ordered) -> None:

@@ -52,7 +52,7 @@ class Rounding:
                 if name(layer) == "linear":
                     seen, setting = observed.get((layer.args[0], -1)), settings.of(layer)
                     noise = seen and LayerNoise.of(layer, seen, setting, torch.int8)
-                    plain = noise.of_weights(torch.ones(1, len(noise.gains))) if noise else 0
+                    plain = noise.of_weights(torch.ones(1, len(noise.sensitivity))) if noise else 0
                     self._is_noisy[layer.name] = (
                         setting.weights == INT4 or float(plain) > _WORTH_TIME
                     )

@@ -84,10 +84,10 @@ class Equalization:
         tried, shifts = torch.stack([shared**0, shared]), torch.stack([centre * 0, centre])
         # Each operand's error is multiplied by the other operand.
         powers = of_queries.variance + of_queries.mean**2
-        query_gains = _gathered(count, at_key, of_keys.variance, "mean")[at_query]
-        key_gains = _gathered(count, at_query, powers, "mean")[at_key] * len(powers) / keys.count
-        noise = tensor_noise(of_queries, STEPS, 1 / tried[:, at_query]) @ query_gains
-        noise += tensor_noise(of_keys, STEPS, tried[:, at_key], shifts) @ key_gains
+        to_queries = _gathered(count, at_key, of_keys.variance, "mean")[at_query]
+        to_keys = _gathered(count, at_query, powers, "mean")[at_key] * len(powers) / keys.count
+        noise = tensor_noise(of_queries, STEPS, 1 / tried[:, at_query]) @ to_queries
+        noise += tensor_noise(of_keys, STEPS, tried[:, at_key], shifts) @ to_keys
         is_free = not (_cost_of_folding(queries, False) or _cost_of_folding(keys, centres))
         if is_free and self._costs.pays(float(noise[0]), float(noise[1]), 0):
             _divide_outputs(queries.maker, 1 / shared[at_query], None)
@@ -162,7 +162,7 @@ def _noise(
     noise = layer.of_input(tried[:, indices], centre[indices]) + layer.of_weights(tried[:, indices])
     if made is not None:
         relative = (tensor_noise(made, layer.steps, tried, centre) / made.variance).nan_to_num(0, 0)
-        noise += relative[:, indices] @ (layer.gains * layer.seen.variance)
+        noise += relative[:, indices] @ (layer.sensitivity * layer.seen.variance)
     return noise
 
 

@@ -58,7 +58,7 @@ def parts_of(
         plain = float((part.of_input(tried) + part.of_weights(tried)).min())
         if not rotates:
             return plain
-        block = min(len(channels), block_size(len(noise.gains)))
+        block = min(len(channels), block_size(len(noise.sensitivity)))
         price = costs.price(cost_of_rotating(layer, len(channels), block, costs))
         return min(plain, part.rotated(block) + price)
 

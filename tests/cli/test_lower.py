@@ -35,7 +35,7 @@ def test_lower_verifies_and_summarises(run):
 @pytest.mark.parametrize("shape", [(8, 3, 6, 6), (8, 1, 3, 6, 6)])
 def test_calibration_quantises(run, shape):
     np.save("images.npy", IMAGES.reshape(shape))
-    summary = json.loads(run(QUANTISE + " images.npy --verify --json").stdout)
+    summary = json.loads(run(QUANTISE + " images.npy --verify --json --without headroom").stdout)
     assert summary["ok"] and 0 < summary["verification"][0]["error"] < 0.05
     assert summary["inputs"][0]["dtype"] == "int8"
     assert summary["inputs"][0]["scale"] == pytest.approx(np.ptp(IMAGES) / 255, rel=0.2)

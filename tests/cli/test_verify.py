@@ -36,7 +36,7 @@ def test_a_loss_in_a_later_sample_and_a_small_output_fails(run):
     samples[0], samples[1:, 1] = 200, samples[1:, 1] / 100
     samples[0, 1] = 0
     save(lambda x: (x[0], x[1]), samples)
-    result = run(f"{CALIBRATED} --json --min-sqnr off --tolerance 0.1")
+    result = run(f"{CALIBRATED} --json --min-sqnr off --tolerance 0.1 --without headroom")
     verdicts = [row["ok"] for row in json.loads(result.stdout)["verification"]]
     assert (result.exit_code, verdicts) == (1, [True, False, True, True])
 

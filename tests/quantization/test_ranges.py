@@ -97,3 +97,10 @@ def test_a_probability_gets_no_room_beyond_one(function):
     samples = [torch.tensor([x, 0.0]) for x in (-4, -3, -2, -1, -1, 0, 0, 3)]
     quantized = tosagen.quantize(export(function, samples[:1]), samples, INT, min_sqnr_db=None)
     assert lower(quantized).outputs[0].scale == pytest.approx(1 / 255)
+
+
+def test_many_samples_of_a_bounded_value_need_little_room():
+    torch.manual_seed(0)
+    samples = list(torch.rand(500, 1) + 1)
+    quantized = tosagen.quantize(export(torch.neg, samples[:1]), samples, INT)
+    assert lower(quantized).inputs[0].scale == pytest.approx(2 / 255, rel=0.03)

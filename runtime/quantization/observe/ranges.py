@@ -18,7 +18,8 @@ from tosagen.quantization.observe.samples import MIN_SAMPLES
 SMALLEST_SCALE = 2.0**-60
 HEADROOM = 2.0
 """A range makes room for new inputs by giving up at most one bit."""
-_TAIL = 0.75
+_MAX_OUTER = 8
+_TAIL = 0.6
 """Real tails fall off faster than an exponential one, and need this share of its room."""
 _BINS = 2048
 _SHRINKS = np.logspace(0, -3, 48, base=2)
@@ -149,7 +150,7 @@ class Range:
         """How far each end should move, so that new inputs have the least squared error.
 
         One of n new tensors has a value beyond all of n that were seen. Its excess is taken to be
-        exponential, as large as that of the outer quarter of their extremes. That outweighs the
+        exponential, and as large as that of their outer extremes. That outweighs the
         rounding only in a tensor with few values, such as a model's scores, or with fine steps.
         """
         room, count = np.zeros(2), len(self._ends)
@@ -159,7 +160,7 @@ class Range:
         span = max(self.high, 0) - min(self.low, 0)
         rounding = sizes.sum() * span / 12 / 256 ** (2 * dtype.itemsize)
         for side, sign in enumerate((-1, 1)):
-            inner, *outer = np.sort(ends[side] * sign)[-count // 4 - 1 :]
+            inner, *outer = np.sort(ends[side] * sign)[-min(ceil(count / 2), _MAX_OUTER) - 1 :]
             if outer[-1] > 0 and (excess := np.mean(outer) - inner) > rounding:
                 room[side] = sign * _TAIL * excess * log(excess / rounding)
         return room / max(1.0, (room[1] - room[0]) / span / (HEADROOM - 1))

@@ -25,6 +25,8 @@ from tosagen.tosa.targets.specification import TosaSpecification
 
 PRICE = 7e-4
 """The noise that a change must remove to be worth any cycles, and again for each layer's worth."""
+NOTICEABLE = PRICE / 5
+"""Less noise than this is not worth the time to measure or remove it, even for no cycles."""
 _SLIGHT = 1 / 32
 _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
@@ -67,6 +69,12 @@ class Costs:
         if kind in ops.PRODUCTS:
             return self.of_products(elements(node), _size(value(node.args[0]).shape[-1:]))
         return 1 + elements(node) * (_SOFTMAX_PASSES if kind in ops.SOFTMAXES else 1)
+
+    def of_second_byte(self, attention: Node) -> float:
+        """One more table over its scores, and one more product with its values."""
+        rows, keys = value(attention).shape[:-1], value(attention.args[1]).shape[-2:-1]
+        scores = _size(rows) * _size(keys)
+        return scores + self.of_products(scores, _size(value(attention).shape[-1:]))
 
     def of_products(self, count: int, depth: int) -> float:
         return 1 + count * (1 + depth / self._products_at_once)

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property, partial
 
+import torch
 from torch.fx import GraphModule, Node
 
 from tosagen.generated.enums import DType
+from tosagen.pytorch.graphs.editing import value
 from tosagen.pytorch.graphs.lifting import copy_of
 from tosagen.pytorch.graphs.running import Runner, Sample, merged
 from tosagen.pytorch.qdq.attention import note_small_weights
@@ -20,8 +22,8 @@ from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.allocate.port_sites import separate_outputs
 from tosagen.quantization.allocate.tensors import WideTensors
 from tosagen.quantization.allocate.widening import multiplying_modules
-from tosagen.quantization.noise import Costs
-from tosagen.quantization.observe.attention import AttentionLoss
+from tosagen.quantization.noise import NOTICEABLE, Costs
+from tosagen.quantization.observe.attention import COARSE, AttentionLoss
 from tosagen.quantization.observe.calibration import Calibration
 from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.results import FloatResults
@@ -38,6 +40,9 @@ from tosagen.quantization.subgraphs import Subgraphs
 from tosagen.quantization.transform.projections import separate_projections
 from tosagen.quantization.transform.stage import Transform
 from tosagen.tosa.targets.specification import TosaSpecification
+
+_WORTH_BESIDE_INT16 = 4
+"""Once anything has int16, the noise of attention's weights counts so many times."""
 
 
 class Pipeline:
@@ -61,11 +66,8 @@ class Pipeline:
         if techniques.splitting:
             separate_projections(model, pins)
         transform = Transform(model.graph, pins, settings, spec, self.costs, techniques)
-        transform.observed, attention = self._observe(transform)
+        transform.observed, self._attention = self._observe(transform)
         self._pins = transform.apply()
-        for node, noise in attention.items():
-            if techniques.wide_attention and self.costs.pays(noise, 0.0, self.costs.of(node)):
-                note_small_weights(node)
         self.rounding = Rounding(model, samples, transform.observed, settings, techniques)
 
     def _observe(self, transform: Transform) -> tuple[Observed, dict[Node, float]]:
@@ -99,7 +101,19 @@ class Pipeline:
         )
         if techniques.wide_tensors:
             all_qparams |= wide.chosen(all_qparams, self.costs)
+        self._plan_attention(model, settings)
         return Plan(model, annotation, all_qparams, correction, settings)
+
+    def _plan_attention(self, model: GraphModule, settings: Settings) -> None:
+        """Give a second byte where it pays. That is the cheapest way to a goal that was missed."""
+        noises = {node.name: noise for node, noise in self._attention.items()}
+        for node in (node for node in model.graph.nodes if node.name in noises):
+            noise, cost = noises[node.name], self.costs.of_second_byte(node)
+            worth = noise * (_WORTH_BESIDE_INT16 if settings.has_int16 else 1)
+            if self._techniques.wide_attention and self.costs.pays(worth, 0.0, cost):
+                note_small_weights(node)
+            elif noise > NOTICEABLE and settings.of(node).activations == torch.int8:
+                node.meta |= {COARSE: True} if value(node.args[0]).ndim > 1 else {}
 
     def finish(self, plan: Plan) -> GraphModule:
         model = self.rounding.finish(plan)

@@ -204,3 +204,24 @@ def test_masks_and_a_zero_state_are_not_bad_data():
 def test_a_port_that_cannot_hold_the_samples_is_refused(ports, words):
     with pytest.raises(tosagen.TosagenError, match=words):
         quantized(cnn(), list(randn(4, 1, 3, 8, 8)), ports=ports, min_sqnr_db=None)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_the_goal_counts_what_attention_loses_in_its_weights(whole):
+    """The first key draws most of each row, and the meaning is in the many small weights."""
+
+    def model(q, k, v):
+        sink = torch.zeros(200, 200).index_fill(1, torch.tensor([0]), 6.5)
+        v = v * (torch.arange(200) > 0)[:, None]
+        if whole:
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, sink)
+        return (q @ k.mT / 4 + sink).softmax(-1) @ v
+
+    torch.manual_seed(0)
+    samples = [tuple(0.5 * randn(3, 1, 2, 200, 16)) for _ in range(5)]
+    exported, figures = export(model, samples[0]), []
+    for goal in (None, 20):
+        options = {"min_sqnr_db": goal, "without": ["wide_attention"]}
+        program = tosagen.lower(tosagen.quantize(exported, samples[1:], INT16, **options), INT16)
+        figures.append(sqnr(program.run(*samples[0]), model(*samples[0])))
+    assert figures[0] < 15 and figures[1] > 20

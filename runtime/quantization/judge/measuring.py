@@ -21,6 +21,7 @@ from tosagen.pytorch.graphs.lifting import copy_of
 from tosagen.pytorch.graphs.running import Sample
 from tosagen.pytorch.qdq.masks import hidden
 from tosagen.pytorch.streams import closed_loop, judged_outputs, stepwise
+from tosagen.quantization.observe.attention import RoundingRunner
 from tosagen.quantization.observe.hints import Masks
 from tosagen.quantization.observe.results import FloatResults
 from tosagen.quantization.observe.samples import MIN_SAMPLES, Ordered, progress
@@ -101,7 +102,8 @@ class Judge:
     def measure(self, quantized: GraphModule, own_weights: bool = False) -> Verdict:
         """With `own_weights`, the reference has the rounded weights too, so their noise is free."""
         reference = _with_float_activations(quantized) if own_weights else self._model
-        runs = [_Run(model, list(self._names), self.feedback) for model in (quantized, reference)]
+        models = (quantized, RoundingRunner), (reference, FastRunner)
+        runs = [_Run(*each, list(self._names), self.feedback) for each in models]
         analysis, tensors = MaskAnalysis(self._model.graph), _measured(self._model, [*self._names])
         masks = [analysis.of(node) for _, node in tensors]
         verdict, peaks = Verdict(), self._floats.peaks
@@ -135,13 +137,19 @@ class Judge:
 class _Run:
     """Runs a module in closed loop, and gives the tensors that are measured."""
 
-    def __init__(self, model: GraphModule, places: list[int], feedback: Mapping[int, int]) -> None:
-        self._model, self._feedback = model, feedback
+    def __init__(
+        self,
+        model: GraphModule,
+        kind: type[FastRunner],
+        places: list[int],
+        feedback: Mapping[int, int],
+    ) -> None:
+        self._model, self._kind, self._feedback = model, kind, feedback
         self._nodes = [node for _, node in _measured(model, places)]
 
     @cached_property
     def _runner(self) -> FastRunner:
-        return FastRunner(self._model, self._nodes)
+        return self._kind(self._model, self._nodes)
 
     def over(self, samples: Iterator[Sample]) -> Iterator[list[torch.Tensor]]:
         seen: dict[Node, torch.Tensor] = {}

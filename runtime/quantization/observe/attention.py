@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node, map_arg
 
 from tosagen.pytorch.aten import categories as ops
+from tosagen.pytorch.aten.signatures import signature
 from tosagen.pytorch.graphs.editing import arguments, name, varying_nodes
+from tosagen.pytorch.graphs.fast_running import FastRunner
 from tosagen.pytorch.graphs.running import Watcher
 from tosagen.pytorch.qdq.attention import STEPS
 from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
+
+COARSE = "tosagen_coarse_weights"
+"""Marks attention whose probabilities have one byte, and lose enough for the judge to count it."""
 
 
 class AttentionLoss:
@@ -36,21 +44,40 @@ class AttentionLoss:
     def _measure(self, node: Node, result: torch.Tensor) -> None:
         operands = self._operands[node]
         if result.numel():
-            weights, values = _factors(node, operands)
-            terms = (weights / weights.amax(-1, keepdim=True) * STEPS).round_()
-            error = (terms.div_(terms.sum(-1, keepdim=True)) - weights).nan_to_num_() @ values
+            given = map_arg(list(arguments(node).values()), operands.get)
+            weights, values = _factors(
+                node, dict(zip(arguments(node), given, strict=True)), MIN_ROWS
+            )
+            error = (_rounded(weights) - weights) @ values
             signal = usual_mean((weights @ values).square().flatten())
             self._powers[node] += torch.stack([error.square().mean(), signal])
         for source in self._varying.intersection(operands):
             del operands[source]
 
 
-def _factors(node: Node, operands: dict[Node, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Some rows of the probabilities, and the values."""
-    given = arguments(node)
-    given = dict(zip(given, map_arg(list(given.values()), operands.get), strict=True))
+class RoundingRunner(FastRunner):
+    """Also rounds the probabilities of the attention that is marked `COARSE`, as the file does."""
+
+    def _function(self, node: Node) -> Callable[..., object]:
+        return partial(_attend, node) if COARSE in node.meta else super()._function(node)
+
+
+def _attend(node: Node, *args: Any, **kwargs: Any) -> torch.Tensor:
+    declared = signature(node.target)
+    given = dict(zip(declared.names, declared.bind(args, kwargs), strict=True))
+    weights, values = _factors(node, given, sys.maxsize)
+    return _rounded(weights) @ values
+
+
+def _rounded(weights: torch.Tensor) -> torch.Tensor:
+    terms = (weights / weights.amax(-1, keepdim=True) * STEPS).round_()
+    return terms.div_(terms.sum(-1, keepdim=True)).nan_to_num_()
+
+
+def _factors(node: Node, given: dict[str, Any], rows: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """About so many rows of the probabilities, and the values."""
     first, second, *_ = given.values()
-    some = slice(None, None, max(first.shape[-2] // MIN_ROWS, 1) if first.ndim > 1 else 1)
+    some = slice(None, None, max(first.shape[-2] // rows, 1) if first.ndim > 1 else 1)
     if name(node) != ops.ATTENTION:
         return torch.atleast_2d(first)[..., some, :], second
     shape, mask = (first.shape[-2], second.shape[-2]), given["attn_mask"]

@@ -13,7 +13,7 @@ from tosagen.pytorch.graphs.running import Watcher
 from tosagen.pytorch.qdq.lookahead import destination
 from tosagen.pytorch.qdq.rows import note_coarsest_step
 from tosagen.quantization.allocate.annotation import Edge, WeightSite
-from tosagen.quantization.noise import PRICE, LayerNoise, elements
+from tosagen.quantization.noise import NOTICEABLE, LayerNoise, elements
 from tosagen.quantization.observe.samples import Ordered, progress
 from tosagen.quantization.observe.statistics import Observed
 from tosagen.quantization.plan import Plan, Techniques
@@ -23,9 +23,6 @@ from tosagen.quantization.rounding.insertion import insert_nodes
 from tosagen.quantization.rounding.weights import Rounded, round_weights
 from tosagen.quantization.settings import INT4, Settings
 from tosagen.quantization.transform.channels import is_reader
-
-_WORTH_TIME = PRICE / 5
-"""Compensation costs no cycles but some time, so it is for weights with at least this noise."""
 
 _Inputs = tuple[tuple[Node, ...], int, tuple[int, ...], tuple[int, ...]]
 """The tensors that some weights are applied to, and the arguments of their `Moments`."""
@@ -54,7 +51,7 @@ class Rounding:
                     noise = seen and LayerNoise.of(layer, seen, setting, torch.int8)
                     plain = noise.of_weights(torch.ones(1, len(noise.sensitivity))) if noise else 0
                     self._is_noisy[layer.name] = (
-                        setting.weights == INT4 or float(plain) > _WORTH_TIME
+                        setting.weights == INT4 or float(plain) > NOTICEABLE
                     )
                 elif is_reader(layer, varying) and arguments(layer)["groups"] == 1:
                     self._is_noisy[layer.name] = False

@@ -6,7 +6,7 @@ the search for a goal tries.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import torch
@@ -55,10 +55,15 @@ class Pipeline:
         spec: TosaSpecification,
         ports: Sequence[PortGroup],
         techniques: Techniques,
+        complain: Callable[[str], None],
         others: Sequence[Sample] = (),
         has_unseen: bool = False,
     ) -> None:
-        """The ranges also cover `others`, each of which is run from the initial state."""
+        """The ranges also cover `others`, each of which is run from the initial state.
+
+        `complain` is told where the samples show too little.
+        """
+        self._complain = complain
         self.samples, self.spec, self.ports = samples, spec, ports
         self._techniques, self._others, self._has_unseen = techniques, others, has_unseen
         self.model = model = copy_of(prepared)
@@ -122,7 +127,7 @@ class Pipeline:
 
     @cached_property
     def _subgraphs(self) -> Subgraphs:
-        return Subgraphs(self.model, self.samples.samples, self.spec)
+        return Subgraphs(self.model, self.samples.samples, self.spec, self._complain)
 
     def _quantize_subgraph(
         self,
@@ -140,7 +145,18 @@ class Pipeline:
             if not spec.supports("CONV2D", input=DType.INT16):
                 free -= multiplying_modules(graph)
             settings = settings.overridden(settings.widened(graph, Widening(frozenset(free))))
-        inner = Pipeline(model, pins, ordered, settings, spec, ports, self._techniques, (), is_wide)
+        inner = Pipeline(
+            model,
+            pins,
+            ordered,
+            settings,
+            spec,
+            ports,
+            self._techniques,
+            self._complain,
+            (),
+            is_wide,
+        )
         return inner.finish(inner.allocate(settings))
 
     @cached_property

@@ -57,9 +57,10 @@ class PostTraining:
         ports: Ports,
         dynamic: bool,
         techniques: Techniques,
+        goal: float | None,
     ) -> None:
         self._exported, self._settings, self._ports = exported, settings, ports
-        self._dynamic, self._spec = dynamic, spec
+        self._dynamic, self._spec, self._goal = dynamic, spec, goal
         self._samples = samples = read_samples(exported, calibration, ports.settings)
         unseen = []
         if validation is not None:
@@ -88,18 +89,22 @@ class PostTraining:
         self._model = model
         ordered = Ordered(stream, bool(self._feedback) or any(map(is_state, model.graph.nodes)))
         self._pipeline = Pipeline(
-            model, pins, ordered, settings, spec, ports.groups, techniques, others, bool(unseen)
+            model,
+            pins,
+            ordered,
+            settings,
+            spec,
+            ports.groups,
+            techniques,
+            self._complain,
+            others,
+            bool(unseen),
         )
 
-    def quantize(self, goal: float | None) -> ExportedProgram:
-        pipeline, samples = self._pipeline, self._pipeline.samples
+    def quantize(self) -> ExportedProgram:
+        pipeline, samples, goal = self._pipeline, self._pipeline.samples, self._goal
         if fault := constant_data(self._model.graph, self._samples, self._feedback):
-            if goal is not None:
-                raise TosagenError(
-                    f"{fault}; calibrate with real inputs. To see only what the model costs, pass"
-                    " min_sqnr_db=None (--min-sqnr off)."
-                )
-            _LOG.warning("%s. Other inputs will give wrong values.", fault)
+            self._complain(f"{fault}; calibrate with real inputs")
         least_db = DEFAULT_GOAL_DB if goal is None else min(goal, DEFAULT_GOAL_DB)
         fixed_scales = checked_ports(self._model, samples.samples, pipeline.ports, least_db)
         if goal is None:
@@ -111,6 +116,15 @@ class PostTraining:
         for text in limits_in_words(self._exported, self._limits):
             _LOG.warning("%s", text)
         return program
+
+    def _complain(self, fault: str) -> None:
+        """Samples that cannot show the ranges serve only where no accuracy is asked for."""
+        if self._goal is not None:
+            raise TosagenError(
+                f"{fault}. To see only what the model costs, pass min_sqnr_db=None"
+                " (--min-sqnr off)."
+            )
+        _LOG.warning("%s. Other inputs will give wrong values.", fault)
 
     def _reach(self, judge: Judge, fixed_scales: Mapping[str, Accuracy]) -> ExportedProgram:
         """Widen until the goal is met, leaving out what the target turns out to refuse."""

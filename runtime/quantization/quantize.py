@@ -68,10 +68,10 @@ def quantize(
     with warnings.catch_warnings(), torch.no_grad(), collector_paused():
         # PyTorch warns of its own internals here, which a user can do nothing about.
         warnings.filterwarnings("ignore", module=r"torch\.|copyreg")
-        job = PostTraining(
-            exported, calibration, validation, spec, settings, asked, dynamic, techniques
-        )
-        return job.quantize(None if min_sqnr_db is None else float(min_sqnr_db))
+        goal = None if min_sqnr_db is None else float(min_sqnr_db)
+        return PostTraining(
+            exported, calibration, validation, spec, settings, asked, dynamic, techniques, goal
+        ).quantize()
 
 
 def chosen_modules(quantized: ExportedProgram) -> dict[str, torch.dtype | dict[str, Any]]:

@@ -19,7 +19,6 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
 from tosagen.backend.reference.model import LOOP_FAILURE
-from tosagen.errors import TosagenError
 from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import Rewriter, is_float, is_state, name, value
 from tosagen.pytorch.graphs.lifting import copy_of
@@ -44,8 +43,13 @@ class Subgraphs:
     """The calls that a float module's samples make to its branches and loops."""
 
     def __init__(
-        self, model: GraphModule, samples: Iterable[Sample], spec: TosaSpecification
+        self,
+        model: GraphModule,
+        samples: Iterable[Sample],
+        spec: TosaSpecification,
+        complain: Callable[[str], None],
     ) -> None:
+        """If `complain` returns, what no sample runs is calibrated on the operands around it."""
         nodes = [n for n in model.graph.nodes if n.target in (_COND, _LOOP) and _has_floats(n)]
         # With floats they stay in float. Without +cf, only an NPU's branches can be lowered.
         if spec.support_float() or not spec.supports("COND_IF"):
@@ -61,10 +65,12 @@ class Subgraphs:
                 record(node.name, *map_arg(node.args, seen.__getitem__))
         for node in [node for node in nodes if not all(self._calls[node.name])]:
             part = "one branch" if node.target is _COND else "the body"
-            raise TosagenError(
+            complain(
                 f"no calibration sample runs {part} of {node.name}, so the range of its results is"
                 " not known; add a sample that does"
             )
+            first, second = self._calls[node.name]
+            self._calls[node.name] = first or second, second or first
 
     def _record_branch(self, key: str, taken: Any, _: Any, __: Any, operands: Any) -> None:
         self._calls[key][0 if taken else 1].append(operands)

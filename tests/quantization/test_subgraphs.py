@@ -163,3 +163,14 @@ def test_a_branch_that_no_sample_takes_is_refused():
 
     with pytest.raises(tosagen.TosagenError, match="no calibration sample runs one branch of cond"):
         lowered(model, [(torch.rand(9),)])
+
+
+def test_without_a_goal_such_a_branch_is_calibrated_on_the_same_operands(caplog):
+    def model(x, sign):
+        return torch.cond(sign.sum() > 0, lambda x: x.sin(), lambda x: x * x, (x,))
+
+    x = torch.linspace(0, 0.8, 9)
+    sample = x, x - 0.1
+    quantized = tosagen.quantize(export(model, sample), [sample], SPEC, min_sqnr_db=None)
+    assert "no calibration sample runs one branch of cond" in caplog.text
+    assert sqnr(lower(quantized, SPEC).run(x, x * 0 - 0.1), x * x) > 30

@@ -7,7 +7,7 @@ from torch import nn
 
 import tosagen
 from tests.support.judge import export
-from tests.support.quantized import INT, INT16, assert_accurate, lower, quantize, sqnr
+from tests.support.quantized import INT, INT16, Net, assert_accurate, lower, quantize, sqnr
 
 SILENCE = [-120.0, -120, -120, -120, 3, 1, 2, 4]
 CASES = {
@@ -104,3 +104,14 @@ def test_many_samples_of_a_bounded_value_need_little_room():
     samples = list(torch.rand(500, 1) + 1)
     quantized = tosagen.quantize(export(torch.neg, samples[:1]), samples, INT)
     assert lower(quantized).inputs[0].scale == pytest.approx(2 / 255, rel=0.03)
+
+
+def test_what_shares_a_scale_with_a_probability_may_exceed_one():
+    def forward(m, x):
+        joined = torch.cat([m.last, x.softmax(0)])
+        m.last.copy_(joined[4:])
+        return joined
+
+    model, x = Net(forward, last=torch.tensor([3.0, -1, 2, 0.5])), torch.randn(4)
+    quantized = tosagen.quantize(export(model, [x]), [x], INT, min_sqnr_db=None)
+    assert lower(quantized).run(x)[0][0] == pytest.approx(3, abs=0.02)

@@ -38,7 +38,6 @@ from tosagen.quantization.settings import Settings
 _STREAMS = ops.NORMS | {"add", "sub", "mul", "embedding"}
 _BRANCHES = ops.CONVOLUTIONS | {"linear", "cat"}
 _STRAIGHT = ops.SUMS | ops.CLAMPS | {"mul", "neg"}
-_PROBABILITIES = ops.SOFTMAXES | {"hardsigmoid", "sigmoid"}
 _LOGARITHMS = ops.LOG_SOFTMAXES | {"logsumexp"}
 
 # Beyond these, a function is flat to well within an 8-bit step. Twice as far serves 16 bits.
@@ -311,12 +310,11 @@ class Placement:
         masks = self._masks.of(node)
         reads = readers(node, lambda user: name(user) in ops.MOVES or name(user) == "getitem")
         consumers = [user for _, user in reads]
-        most = 1.0 if name(node) in _PROBABILITIES else inf
         if not consumers or not all(map(schema, consumers)):
-            return RangeHint(high=most, masks=masks)
+            return RangeHint(masks=masks)
         ranges = list(map(self._flat_outside, consumers))
         low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
-        return RangeHint(low * dtype.itemsize, min(high * dtype.itemsize, most), masks)
+        return RangeHint(low * dtype.itemsize, high * dtype.itemsize, masks)
 
 
 def _factor(node: Node) -> float:

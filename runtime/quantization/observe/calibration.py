@@ -20,6 +20,8 @@ from tosagen.quantization.observe.ranges import Range
 from tosagen.quantization.observe.rows import SmallestRow
 from tosagen.quantization.transform.channels import example_shape
 
+_PROBABILITIES = ops.SOFTMAXES | {"hardsigmoid", "sigmoid"}
+
 
 class Calibration:
     """Asks `meters` for the range of each group of sites, and for the smallest row of each norm."""
@@ -38,6 +40,10 @@ class Calibration:
                 self._spare.add(leader)
             if node.op == "call_function" and annotation.placement.powers.is_logged(node):
                 self._tight.add(leader)  # Each bit of room would cost its quietest 6 dB.
+        self._most = {
+            leader: 1.0 if _PROBABILITIES.issuperset(map(name, nodes)) else inf
+            for leader, nodes in members.items()
+        }
         self.ranges = {
             leader: meters.find(nodes, Range, leader.hint, True)
             or meters.of(nodes, Range, leader.hint, leader.dtype == torch.int8)
@@ -62,7 +68,8 @@ class Calibration:
             spare = leader.dtype == torch.int16 and (has_unseen or leader in self._spare)
             weight = self._tokens[leader] if clips else inf
             room = (False, False) if leader in self._tight else (grows, spare)
-            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, *room)
+            most = self._most[leader]
+            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, *room, most)
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 

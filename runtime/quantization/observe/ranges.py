@@ -111,12 +111,18 @@ class Range:
         return low, high
 
     def qparams(
-        self, dtype: torch.dtype, weight: float = 1.0, grows: bool = True, doubles: bool = False
+        self,
+        dtype: torch.dtype,
+        weight: float = 1.0,
+        grows: bool = True,
+        doubles: bool = False,
+        most: float = inf,
     ) -> QParams:
         """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
 
         An error from clipping costs `weight` times its square. A range that `grows` leaves the room
-        that new inputs are likely to need, and one that `doubles` leaves the most.
+        that new inputs are likely to need, and one that `doubles` leaves the most. Neither goes
+        beyond `most`, which the values cannot exceed.
         """
         self._take_small()
         low, high = min(self.low, 0.0), max(self.high, 0.0)
@@ -140,7 +146,9 @@ class Range:
             grown = seen * HEADROOM if doubles else seen + self._room(dtype) * grows
             if dtype == torch.int8 and self._clips and self.low < self.high and weight < inf:
                 low, high = self._least_error_range(weight)
-            low, high = np.where(grown != seen, grown, (low, high)).clip(hint.low, hint.high)
+            low, high = np.where(grown != seen, grown, (low, high)).clip(
+                hint.low, min(hint.high, most)
+            )
         if dtype != torch.int8:
             return QParams.of(dtype, _as_scale(max(-low, high) / (torch.iinfo(dtype).max + 0.5)))
         scale = _as_scale((high - low) / 255)

@@ -32,7 +32,7 @@ def test_the_search_and_its_checks_do_not_run_the_float_model_again(float_runs):
     exported = export(model, samples[:1])
     tosagen.quantize(exported, samples, INT16, min_sqnr_db=None)
     plain = len(float_runs)
-    assert tosagen.chosen_modules(tosagen.quantize(exported, samples, INT16, min_sqnr_db=42))
+    assert tosagen.chosen_modules(tosagen.quantize(exported, samples, INT16, min_sqnr_db=44))
     # Compensation runs the samples once more, the gradients two, and the inputs' noise four.
     assert len(float_runs) - plain <= plain + len(samples) + 2 + 4
 

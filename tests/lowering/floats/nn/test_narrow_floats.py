@@ -37,15 +37,20 @@ def layers():
     ]
 
 
-@pytest.mark.parametrize("dtype, spec", NARROW_FLOATS)
-def test_within_a_few_roundings(dtype, spec):
-    calls = layers()
+def beside_fp32(calls, dtype, spec):
+    """The lowered calls, and each of their results with that of the same values in fp32."""
     module = Together(calls).to(dtype)
     inputs = tuple(x.to(dtype) for single in calls for x in single.inputs)
     program = lower(export(module, inputs), spec)
     with torch.no_grad():
         exact = deepcopy(module).float()(*(x.float() for x in inputs))
-    for index, (got, want) in enumerate(zip(program.run(*inputs), exact, strict=True)):
+    return program, zip(program.run(*inputs), exact, strict=True)
+
+
+@pytest.mark.parametrize("dtype, spec", NARROW_FLOATS)
+def test_within_a_few_roundings(dtype, spec):
+    _, pairs = beside_fp32(layers(), dtype, spec)
+    for index, (got, want) in enumerate(pairs):
         assert got.dtype == (dtype if want.is_floating_point() else want.dtype)
         size = (want.abs() + 4 * typical_size(want)).clamp(max=want.abs().max())
         slack = 2 * torch.finfo(dtype).eps * size * want.is_floating_point()
@@ -73,12 +78,8 @@ def biased_layers():
 
 
 def assert_rounds_once(calls, dtype, spec):
-    module = Together(calls).to(dtype)
-    inputs = tuple(x.to(dtype) for single in calls for x in single.inputs)
-    program = lower(export(module, inputs), spec)
-    with torch.no_grad():
-        exact = deepcopy(module).float()(*(x.float() for x in inputs))
-    for index, (got, want) in enumerate(zip(program.run(*inputs), exact, strict=True)):
+    program, pairs = beside_fp32(calls, dtype, spec)
+    for index, (got, want) in enumerate(pairs):
         assert got.dtype == dtype and torch.equal(got.float(), want.to(dtype).float()), index
     return program
 

@@ -99,12 +99,13 @@ def noise_of_inputs(
     grid of their own, so all those of a smooth region have the same error.
     """
     noise, indices = 0.0, [index for index in samples.order[:MIN_SAMPLES] if index in known]
+    runner = Runner(model)
     for index in indices:
         inputs: list[Any] = list(samples.samples[index])
         for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
             if qparams := all_qparams.get(node.name):
                 inputs[at] = qparams.decode(qparams.encode(inputs[at]))
-        results: Sequence[Any] = next(Runner(model).run([inputs]))
+        results: Sequence[Any] = next(runner.run([inputs]))
         for got, y in zip(results, known[index], strict=True):
             if isinstance(y, torch.Tensor) and y.is_floating_point() and y.numel():
                 noise += float(((got - y).norm() / _sizes(y)[1]).nan_to_num(0.0, 0.0)) ** 2

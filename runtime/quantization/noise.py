@@ -117,7 +117,7 @@ class LayerNoise:
     def of(cls, layer: Node, seen: Statistics, setting: Setting, dtype: torch.dtype) -> LayerNoise:
         weight, groups = value(layer.args[1]), arguments(layer).get("groups", 1)
         grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-        some = grouped[:, :: max(grouped.shape[1] // _MAX_ROWS, 1)]
+        some = some_rows(grouped.transpose(0, 1)).transpose(0, 1)
         powers = some.square().sum(1).sum(2).flatten()
         signal = usual_mean(powers * seen.variance) * len(powers)
         return cls(
@@ -161,6 +161,19 @@ class LayerNoise:
         steps = reach(sizes.amax(1), sizes.square().mean(1)) / self.largest_code
         of_weights = rounding_noise(steps).sum() * seen.variance.sum() * self.weight_sensitivity
         return float(rounding_noise(span / self.steps) * self.sensitivity.sum() + of_weights)
+
+    def in_basis(self, rows: torch.Tensor, seen: Statistics, block: int) -> float:
+        """The same for a norm's rows, `seen` before its factors, and weights that are rotated."""
+        peak, power = seen.high.maximum(-seen.low).max(), (seen.variance + seen.mean**2).mean()
+        span = 2 * (2 * peak**2 / block).maximum(_CREST**2 * power).sqrt()
+        of_input = rounding_noise(span / self.steps) * rows.square().sum()
+        steps = rows.abs().amax(1) / self.largest_code
+        of_weights = rounding_noise(steps).sum() * seen.variance.sum()
+        return float(of_input + of_weights) * self.weight_sensitivity
+
+
+def some_rows(weight: torch.Tensor) -> torch.Tensor:
+    return weight[:: max(len(weight) // _MAX_ROWS, 1)]
 
 
 def tensor_noise(

@@ -13,6 +13,7 @@ from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.aten.categories import name_of
 
 _MARK = "tosagen_coarsest_step"
+_CENTRED = "tosagen_centred"
 _MIN_STEPS = 64
 """A row's deviations must span this many steps, or rounding their squares would bias their sum."""
 _MIN_STEPS_IN_STREAM = 128
@@ -29,6 +30,15 @@ def note_smallest_row(norm: Node, size: float) -> None:
 def note_coarsest_step(node: Node, step: float) -> None:
     """The node needs its first operand at least so finely. Export and saving keep the note."""
     node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: step}
+
+
+def note_centred(norm: Node) -> None:
+    """The rows that this layer norm reads have a mean of zero already."""
+    norm.meta["custom"] = {**norm.meta.get("custom", {}), _CENTRED: True}
+
+
+def is_centred(norm: Node) -> bool:
+    return _CENTRED in norm.meta.get("custom", ())
 
 
 def has_coarsest_step(node: Node) -> bool:

@@ -161,7 +161,9 @@ class Placement:
         is_step = kind in SCORE_STEPS or bool(_factor(node))
         if kind in ops.SOFTMAXES or (is_step and all(self._takes_scores(node, n) for n in users)):
             self._scores.add(node)
-        if kind in ops.NORMS or (kind in ("add", "sub") and not self._streams.isdisjoint(users)):
+        pin = self.pins.results.get(node.name)
+        is_wide = not self._streams.isdisjoint(users) or (pin and pin.dtype == torch.int16)
+        if kind in ops.NORMS or (kind in ("add", "sub") and is_wide):
             self._streams.add(node)
 
     def _takes_scores(self, node: Node, user: Node) -> bool:

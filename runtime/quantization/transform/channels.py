@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import arguments, is_plain_layer, name, value, varying_nodes
 
-_VIEWS = ops.VIEWS - ops.DROPOUTS - {"expand_as", "reshape_as", "view_as"}
+VIEWS = ops.VIEWS - ops.DROPOUTS - {"expand_as", "reshape_as", "view_as"}
 _WEIGHING = (ops.ATTENTION, "matmul", "bmm")
 _HOMOGENEOUS = ("leaky_relu", "neg", "relu")
 _POOLS = ("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d")
@@ -165,7 +165,7 @@ def _passed(channels: Channels, user: Node, indices: dict[Node, Any]) -> Any:
     own = indices[sources[0]]
     if kind == "getitem":
         return viewed_like(user, own)
-    if kind in _VIEWS:
+    if kind in VIEWS:
         whole = own.expand(example_shape(sources[0])).contiguous()
         return tree_map_only(torch.Tensor, _compact, viewed_like(user, whole))
     channels.steps.append((kind, own))

@@ -137,7 +137,7 @@ class Equalization:
             given, own = arguments(layer), factors[indices]
             weight, shift = value(given["weight"]), 0.0 if centre is None else centre[indices]
             if centre is not None:
-                _add_to_bias(layer, weight @ centre[indices])
+                add_to_bias(layer, weight @ centre[indices])
             groups = given.get("groups", 1)
             grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
             store(given["weight"], (grouped * own.view(groups, 1, -1, 1)).reshape(weight.shape))
@@ -197,13 +197,13 @@ def _gathered(count: int, at: torch.Tensor, x: torch.Tensor, how: str = "amax") 
 
 def _divide_outputs(maker: Node, factors: torch.Tensor, centre: torch.Tensor | None) -> None:
     if centre is not None:
-        _add_to_bias(maker, -centre)
+        add_to_bias(maker, -centre)
     for parameter in (node for node in maker.all_input_nodes if node.op == "get_attr"):
         data = value(parameter)
         store(parameter, data / factors.view(-1, *[1] * (data.ndim - 1)))
 
 
-def _add_to_bias(node: Node, offsets: torch.Tensor) -> None:
+def add_to_bias(node: Node, offsets: torch.Tensor) -> None:
     given = arguments(node)
     bias = offsets if given["bias"] is None else value(given["bias"]) + offsets
     given["bias"] = Rewriter(node).constant(bias)

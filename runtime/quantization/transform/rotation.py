@@ -13,6 +13,7 @@ from math import log, pi, sqrt
 import torch
 from torch.fx import Node
 
+from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import Rewriter, name, value
 from tosagen.quantization.allocate.annotation import WeightSite
 from tosagen.quantization.noise import Costs
@@ -36,19 +37,18 @@ def cost_of_rotating(layer: Node, width: int, block: int, costs: Costs) -> float
     return costs.of_products(count, 2 * block)
 
 
-def rotate_at_run_time(source: Node, layers: Sequence[Node]) -> Pins:
-    """The layers have one input, which `source` computes and now gives in 16 bits."""
-    x = layers[0].all_input_nodes[0]
+def rotate_at_run_time(x: Node, layers: Sequence[Node]) -> Pins:
     rotation = round_weights(_rotation(block_size(value(x).shape[-1])), WeightSite(None)).reals()
-    pins = _add_product(source, x, layers, rotation)
+    pins = add_product(x, layers, rotation)
     for layer in layers:
         _rotate_back(layer, rotation)
         for embedding in tied_embeddings(layer):  # The table is still stored only once.
-            pins |= _add_product(embedding, embedding, sorted(embedding.users), rotation.T)
+            pins |= add_product(embedding, sorted(embedding.users), rotation.T)
     return pins
 
 
-def _add_product(source: Node, x: Node, users: Sequence[Node], rotation: torch.Tensor) -> Pins:
+def add_product(x: Node, users: Sequence[Node], rotation: torch.Tensor) -> Pins:
+    """Rotate what these users read of `x`, which is then computed in 16 bits."""
     new = Rewriter(users[0])
     blocks = new(aten.reshape.default, x, [-1, len(rotation)])
     rotated = new(aten.linear.default, blocks, new.constant(rotation.contiguous()))
@@ -59,8 +59,14 @@ def _add_product(source: Node, x: Node, users: Sequence[Node], rotation: torch.T
     result = new(aten.reshape.default, rotated, sizes)
     for user in users:
         user.replace_input_with(x, result)
-    wide = (source, rotated) if name(source) == "embedding" else (source,)
-    return Pins({n.name: Pin(n.name, torch.int16) for n in wide}, frozenset([rotated.name]))
+    pins = wide(x) | Pins({}, frozenset([rotated.name]))
+    return pins | wide(rotated) if name(x) == "embedding" else pins
+
+
+def wide(x: Node) -> Pins:
+    """Give 16 bits to a tensor, unless it is a port."""
+    source = origin_of(x)
+    return Pins({source.name: Pin(source.name, torch.int16)} if name(source) else {})
 
 
 def rotate_in_weights(maker: Node, layer: Node, size: int) -> None:
@@ -75,6 +81,25 @@ def _rotate_back(layer: Node, rotation: torch.Tensor) -> None:
     weight = value(layer.args[1])
     blocks = weight.reshape(-1, len(rotation)) @ rotation.inverse()
     store(layer.all_input_nodes[1], blocks.view(weight.shape))
+
+
+def in_blocks(rows: torch.Tensor, rotation: torch.Tensor) -> torch.Tensor:
+    return (rows.reshape(-1, len(rotation)) @ rotation.T).view(rows.shape)
+
+
+def origin_of(x: Node) -> Node:
+    """The node that computes what `x` shows."""
+    while name(x) in ops.VIEWS:
+        x = x.all_input_nodes[0]
+    return x
+
+
+def hadamard(width: int) -> torch.Tensor:
+    """A rotation for blocks of a row, which int8 holds exactly and which keeps the row's mean."""
+    rotation = torch.ones(1, 1)
+    while len(rotation) < _BLOCK and width % (4 * len(rotation)) == 0:
+        rotation = torch.kron(rotation, 0.5 - torch.eye(4))
+    return rotation
 
 
 def _rotation(size: int) -> torch.Tensor:

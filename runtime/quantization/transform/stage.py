@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch.fx import Graph, Node
@@ -18,6 +19,7 @@ from tosagen.quantization.pins import Pins
 from tosagen.quantization.plan import Techniques
 from tosagen.quantization.prepare.powers import Powers
 from tosagen.quantization.settings import Settings
+from tosagen.quantization.transform import stream_basis
 from tosagen.quantization.transform.channels import (
     Channels,
     channel_axis,
@@ -30,10 +32,12 @@ from tosagen.quantization.transform.equalization import Equalization, input_of
 from tosagen.quantization.transform.rotation import (
     block_size,
     cost_of_rotating,
+    origin_of,
     rotate_at_run_time,
     rotate_in_weights,
 )
 from tosagen.quantization.transform.splitting import hidden_nodes, parts_of, split
+from tosagen.quantization.transform.streams import Stream, find_streams
 from tosagen.tosa.targets.specification import TosaSpecification
 
 
@@ -81,11 +85,15 @@ class Transform:
             equalization.branch(source, users)
         for group in self._groups if techniques.rotation else ():
             self._rotate_values(group)
+        seen = [g for g in self._groups if all(input_of(n) in self.observed for n in g.readers)]
+        for stream in find_streams(self._graph, varying_nodes(self._graph), seen):
+            self._change_basis(stream)
         readers = defaultdict[Node, list[Node]](list)
         for layer in self._layers if self._rotates else ():
             readers[layer.all_input_nodes[0]].append(layer)
         for x, layers in readers.items():
-            self._rotate_input(x, layers)
+            if self._noise_of_rotating(layers)[1] is not None:
+                self._pins |= rotate_at_run_time(x, layers)
         self._graph.eliminate_dead_code()
         return self._pins | Pins({}, frozenset(node.name for node in equalization.products))
 
@@ -146,18 +154,42 @@ class Transform:
                 rotate_in_weights(group.maker, layer, size)
                 del self.observed[input_of(layer)]
 
-    def _rotate_input(self, x: Node, layers: list[Node]) -> None:
-        source, noises = x, list(filter(None, map(self._noise, layers)))
-        while name(source) in ops.VIEWS:
-            source = source.all_input_nodes[0]
+    def _change_basis(self, stream: Stream) -> None:
+        """Centre a stream, and rotate it, where that saves cycles and adds no noise, or pays."""
+        around = [*stream.writers, *stream.entries, *stream.exits, *stream.readers]
+        if not all(map(self._may_change, around)):
+            return
+        writers = partial(stream_basis.noise_of_writers, stream, self._settings)
+        before = writers(torch.clone)
+        centres = self._techniques.centring and stream_basis.centring_saves(stream)
+        if centres and not self._costs.pays(writers(stream_basis.centred), before, 0):
+            self._pins |= stream_basis.centre(stream)
+        if not (self._rotates and stream_basis.can_rotate(stream)):
+            return
+        after = writers(stream_basis.rotated)
+        for group in stream.norms.values():
+            noises = {layer: noise for layer in group.readers if (noise := self._noise(layer))}
+            after += sum(stream_basis.noise_once_rotated(group, *pair) for pair in noises.items())
+            as_it_is, rotated = self._noise_of_rotating(list(noises))
+            before += as_it_is if rotated is None else rotated
+        cost = stream_basis.cost_of_rotating(stream, self._costs)
+        if self._costs.pays(before, after, cost) if cost > 0 else after < before:
+            self._pins |= stream_basis.rotate(stream)
+            for layer in (layer for group in stream.norms.values() for layer in group.readers):
+                self.observed.pop(input_of(layer), None)
+
+    def _noise_of_rotating(self, layers: list[Node]) -> tuple[float, float | None]:
+        """Of layers with one input: as they are, and with a rotation at run time if that pays."""
+        x, noises = layers[0].all_input_nodes[0], list(filter(None, map(self._noise, layers)))
+        source, before = origin_of(x), sum(noise.as_it_is() for noise in noises)
         is_function = ops.is_pointwise(source.target) or name(source) in ops.NORMS
-        if is_function and self._may_change(source) and noises:
-            block = block_size(width := value(x).shape[-1])
-            products = 1 + sum(len(tied_embeddings(layer)) for layer in layers)
-            cost = products * cost_of_rotating(layers[0], width, block, self._costs)
-            before, after = sum(n.as_it_is() for n in noises), sum(n.rotated(block) for n in noises)
-            if self._costs.pays(before, after, cost):
-                self._pins |= rotate_at_run_time(source, layers)
+        if not (self._rotates and is_function and self._may_change(source) and noises):
+            return before, None
+        block = block_size(width := value(x).shape[-1])
+        products = 1 + sum(len(tied_embeddings(layer)) for layer in layers)
+        cost = products * cost_of_rotating(layers[0], width, block, self._costs)
+        after = sum(noise.rotated(block) for noise in noises)
+        return before, after if self._costs.pays(before, after, cost) else None
 
 
 def _source_of(layer: Node) -> tuple[Node, Node]:

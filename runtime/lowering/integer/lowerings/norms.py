@@ -23,6 +23,7 @@ from tosagen.lowering.maths import Maths
 from tosagen.lowering.registration import integer_lowering
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.qdq.qparams import QParams
+from tosagen.pytorch.qdq.rows import is_centred
 
 aten = torch.ops.aten
 _MAX_INT16_LENGTH = 1024
@@ -112,7 +113,8 @@ def layer_norm(
     bias: RealTensor | None,
     eps: float,
 ) -> Fixed:
-    y = normalize(call, materialize(call.m, x), prod(normalized_shape), eps, centre=True)
+    centre = not is_centred(call.origin)
+    y = normalize(call, materialize(call.m, x), prod(normalized_shape), eps, centre)
     return _affine(call.m, y, weight, bias)
 
 

@@ -27,7 +27,7 @@ PRICE = 7e-4
 """The noise that a change must remove to be worth any cycles, and again for each layer's worth."""
 NOTICEABLE = PRICE / 5
 """Less noise than this is not worth the time to measure or remove it, even for no cycles."""
-_SLIGHT = 1 / 32
+SLIGHT = 1 / 32
 _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
 _CREST = 4.5
@@ -82,7 +82,7 @@ class Costs:
     def price(self, cost: float) -> float:
         """The noise that a cost is worth. Only one that is slight beside a layer's is cheap."""
         layers = cost / (self._layer or cost)
-        return PRICE * (min(layers / _SLIGHT, 1.0) + layers)
+        return PRICE * (min(layers / SLIGHT, 1.0) + layers)
 
     def pays(self, before: float, after: float, cost: float) -> bool:
         """Whether lowering the noise from `before` to `after` is worth a cost."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 
 from torch.fx import GraphModule
@@ -10,8 +10,10 @@ from torch.fx import GraphModule
 from tosagen.errors import TosagenError
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.allocate.annotation import Annotation
+from tosagen.quantization.observe.attention import Loss
 from tosagen.quantization.rounding.bias_correction import BiasCorrection
 from tosagen.quantization.settings import Settings
+from tosagen.tosa.targets.specification import TosaSpecification
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class Techniques:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What holds for a whole program, with its branches and loops."""
+
+    spec: TosaSpecification
+    techniques: Techniques
+    complain: Callable[[str], None]
+    """It is told where the samples show too little."""
+
+
+@dataclass(frozen=True)
 class Plan:
     """Where a float module's tensors are quantised, and to what. Rounding carries it out."""
 
@@ -49,3 +61,7 @@ class Plan:
     all_qparams: Mapping[str, QParams]
     correction: BiasCorrection
     settings: Settings
+    second_bytes: frozenset[str]
+    """The attention whose probabilities get a second byte, by the names of the nodes."""
+    coarse: Mapping[str, Loss]
+    """What one byte loses in all other int8 attention."""

@@ -20,9 +20,9 @@ from tosagen.pytorch.graphs.written_constants import written_constants_as_buffer
 from tosagen.pytorch.qdq.port_settings import Ports
 from tosagen.pytorch.qdq.records import CHOSEN_MODULES, FEEDBACK, UNSIGNED_PORTS, add_records
 from tosagen.pytorch.samples import read_samples
+from tosagen.quantization.allocate.modules import multiplying_modules, with_neighbours
 from tosagen.quantization.allocate.port_sites import separate_outputs
 from tosagen.quantization.allocate.search import Search, Trial
-from tosagen.quantization.allocate.widening import multiplying_modules, with_neighbours
 from tosagen.quantization.dynamic import limits_in_words, shapes_of, with_final_sizes, working_copy
 from tosagen.quantization.judge.data import checked_outliers, constant_data
 from tosagen.quantization.judge.explaining import Shortfall, what_was_widened
@@ -30,10 +30,11 @@ from tosagen.quantization.judge.measuring import Case, Judge
 from tosagen.quantization.judge.ports import checked_ports
 from tosagen.quantization.judge.written_file import check_file
 from tosagen.quantization.observe.feedback import as_stream, feedback_places
+from tosagen.quantization.observe.ranges import Room
 from tosagen.quantization.observe.samples import Ordered
 from tosagen.quantization.observe.sizes import Extremes, extreme_samples
 from tosagen.quantization.pipeline import Pipeline
-from tosagen.quantization.plan import Techniques
+from tosagen.quantization.plan import Options, Techniques
 from tosagen.quantization.prepare.powers import Powers
 from tosagen.quantization.prepare.stage import prepare
 from tosagen.quantization.settings import Settings, module_of
@@ -87,19 +88,11 @@ class PostTraining:
             self._cases.append(Case(label, [[sample] for sample in group]))
             others += group
         self._model = model
-        ordered = Ordered(stream, bool(self._feedback) or any(map(is_state, model.graph.nodes)))
-        self._pipeline = Pipeline(
-            model,
-            pins,
-            ordered,
-            settings,
-            spec,
-            ports.groups,
-            techniques,
-            self._complain,
-            others,
-            bool(unseen),
-        )
+        is_stream = bool(self._feedback) or any(map(is_state, model.graph.nodes))
+        ordered = Ordered(stream, is_stream, others)
+        options = Options(spec, techniques, self._complain)
+        room = Room.DOUBLE if unseen else Room.NONE  # Validation samples must not be clipped.
+        self._pipeline = Pipeline(model, pins, ordered, settings, ports.groups, options, room)
 
     def quantize(self) -> ExportedProgram:
         pipeline, samples, goal = self._pipeline, self._pipeline.samples, self._goal
@@ -144,7 +137,7 @@ class PostTraining:
         ).widening and best.verdict.sqnr_db >= judge.goal:
             refused = self._refused_modules(best)
             blamed = with_neighbours(graph, refused and refused - self._refused_modules(plain))
-            if blamed.isdisjoint(best.widening.modules):
+            if blamed.isdisjoint(path for field, path in best.widening if field == "activations"):
                 break
             unsupported |= blamed
         if best.verdict.sqnr_db < judge.goal:
@@ -164,9 +157,9 @@ class PostTraining:
                 settings.default.per_channel,
             )
             raise TosagenError(str(shortfall))
-        if best.widening:
-            _LOG.warning("%s", what_was_widened(plain, best, judge.goal))
-        if best.has_int4 and (verdict := judge.measure(best.model)):
+        if widened := what_was_widened(plain, best, judge.goal):
+            _LOG.warning("%s", widened)
+        if best.has_int4 and (verdict := judge.measure(best.model, best.coarse)):
             _LOG.warning("With the noise of its int4 weights, %s.", verdict.worst)
         program = self._program(best.model)
         chosen = {path: setting.changes(settings.default) for path, setting in best.chosen.items()}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import astuple, dataclass, fields, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 from torch.fx import Graph, Node
@@ -31,6 +32,10 @@ class Setting:
     weights: torch.dtype = torch.int8
     outputs: torch.dtype = torch.int8
     """The least type of the output ports that the module computes."""
+    probabilities: torch.dtype = torch.int8
+    """The least type of the weights with which its attention sums the values."""
+    compensated: bool = False
+    """Whether its weights are rounded with compensation, however little noise they have."""
 
     @property
     def is_float(self) -> bool:
@@ -45,22 +50,14 @@ class Setting:
         }
 
 
-@dataclass(frozen=True)
-class Widening:
-    """What is widened to 16 bits: modules' activations, their output ports, and their weights."""
+class Change(NamedTuple):
+    """One field of one module's setting, made as accurate as it can be."""
 
-    modules: frozenset[str] = frozenset()
-    ports: frozenset[str] = frozenset()
-    weights: frozenset[str] = frozenset()
+    field: Literal["activations", "weights", "outputs", "probabilities", "compensated"]
+    module: str
 
-    def __bool__(self) -> bool:
-        return any(astuple(self))
 
-    def __or__(self, other: Widening) -> Widening:
-        return Widening(*map(frozenset.union, astuple(self), astuple(other)))
-
-    def __sub__(self, other: Widening) -> Widening:
-        return Widening(*map(frozenset.difference, astuple(self), astuple(other)))
+Widening: TypeAlias = frozenset[Change]
 
 
 def from_changes(changes: Mapping[str, str | bool]) -> torch.dtype | dict[str, Any]:
@@ -96,30 +93,25 @@ class Settings:
             for module, changes in modules.items()
         }
 
-    @property
-    def has_int16(self) -> bool:
-        """Whether any module or output port is to have 16 bits."""
-        settings = self.default, *self._overrides.values()
-        return any(torch.int16 in (each.activations, each.outputs) for each in settings)
-
     def overridden(self, modules: Mapping[str, Setting]) -> Settings:
         """These settings, with more modules' own."""
         result = copy(self)
         result._overrides = self._overrides | {_key(path): s for path, s in modules.items()}
         return result
 
-    def widened(self, graph: Graph, plan: Widening) -> dict[str, Setting]:
-        """The overrides that widen the plan's modules' own nodes, and not their children."""
-        if not plan:
+    def widened(self, graph: Graph, widening: Widening) -> dict[str, Setting]:
+        """The overrides that make these changes to the modules' own nodes, and not to children."""
+        if not widening:
             return {}
         nodes = {module_of(node): node for node in graph.nodes if node.op == "call_function"}
         with_ports = set(map(module_of, graph.output_node().all_input_nodes))
+        changes = defaultdict[str, dict[str, Any]](dict)
+        for field, path in widening:
+            changes[path][field] = True if field == "compensated" else torch.int16
         chosen: dict[str, Setting] = {}
         for path in sorted(nodes, key=lambda path: len(path.split(".")) if path else 0):
-            wanted, inherited = self.of(nodes[path]), self.overridden(chosen).of(nodes[path])
-            wanted = replace(wanted, activations=torch.int16) if path in plan.modules else wanted
-            wanted = replace(wanted, outputs=torch.int16) if path in plan.ports else wanted
-            wanted = replace(wanted, weights=torch.int16) if path in plan.weights else wanted
+            wanted = replace(self.of(nodes[path]), **changes[path])
+            inherited = self.overridden(chosen).of(nodes[path])
             if path not in with_ports:
                 inherited = replace(inherited, outputs=wanted.outputs)
             if inherited != wanted:
@@ -219,8 +211,11 @@ def _checked(setting: Setting, spec: TosaSpecification) -> Setting:
             "activations must be torch.int8, torch.int16 or torch.float32,"
             f" not {setting.activations!r}"
         )
-    if setting.outputs not in (torch.int8, torch.int16):
-        raise TosagenError(f"outputs must be torch.int8 or torch.int16, not {setting.outputs!r}")
+    for field, dtype in (("outputs", setting.outputs), ("probabilities", setting.probabilities)):
+        if dtype not in (torch.int8, torch.int16):
+            raise TosagenError(f"{field} must be torch.int8 or torch.int16, not {dtype!r}")
+    if not isinstance(setting.compensated, bool):
+        raise TosagenError(f"compensated must be True or False, not {setting.compensated!r}")
     if setting.weights not in list(LARGEST_CODES):
         raise TosagenError(
             f"weights must be torch.int8, torch.int4 or torch.int16, not {setting.weights!r}"

@@ -22,6 +22,7 @@ SCORE_STEPS = ops.VIEWS | ops.SUMS | {"masked_fill", "where", "neg"}
 """Besides a scaling, these can lie between attention's scores and their softmax."""
 
 _FLOAT_MARK = "tosagen_float"
+_CODING = ("quantize_per_tensor", "dequantize_per_tensor")
 _SHOW_CODES = ops.VIEWS | ops.STRIDED_VIEWS | {"getitem"}
 _KEEP_CODES = ops.CLAMPS | ops.VIEWS | ops.MERGES | {"getitem"}
 
@@ -62,21 +63,36 @@ class GraphAnalysis:
         return before_roots(self._graph)
 
     @cached_property
-    def is_8_bit(self) -> bool:
-        """Whether any int16 tensors only carry sums between 8-bit layers."""
-        wide: set[Node] = set()
-        for node in self._graph.nodes:
-            name, sources = name_of(node.target), node.all_input_nodes
-            if name == "quantize_per_tensor":
-                if node.args[-1] == torch.int16 and sources[0].op == "placeholder":
-                    return False
-            elif name == "dequantize_per_tensor":
-                wide.update([node] if torch.int16 in node.args else [])
-            elif not wide.isdisjoint(sources):
-                if name in ops.MULTIPLIERS and not has_coarsest_step(node):  # Unlike a rotation.
-                    return False
-                wide.update([node] if name in ops.MOVES or name == "getitem" else [])
-        return True
+    def among_8_bits(self) -> set[Node]:
+        """The nodes whose noise in 16 bits is lost in that of the 8-bit layers around them.
+
+        There are none unless most products have 8 bits. Then they are all but those on the way to
+        another product or to an output port with 16. A norm notes what it needs of its operand.
+        """
+        nodes = self._graph.nodes
+        wide = {
+            node for node in nodes if name_of(node.target) in _CODING and torch.int16 in node.args
+        }
+        for node in nodes:
+            if name_of(node.target) in ops.MOVES | {"getitem"} and node.all_input_nodes[0] in wide:
+                wide.add(node)
+        products = [node for node in nodes if name_of(node.target) in ops.MULTIPLIERS]
+        products = [node for node in products if not has_coarsest_step(node)]  # Not a rotation.
+        precise = {node for node in products if not wide.isdisjoint(node.all_input_nodes)}
+        inputs = sum(node.all_input_nodes[0].op == "placeholder" for node in wide if _is_q(node))
+        if 0 < len(precise) + inputs >= len(products) - len(precise):
+            return set()
+        precise.update(wide.intersection(self._graph.output_node().all_input_nodes))
+        for node in reversed(nodes):
+            is_int8 = name_of(node.target) in _CODING and node not in wide
+            is_noted = name_of(node.target) in ops.NORMS and has_coarsest_step(node)
+            if node in precise and not (is_int8 or is_noted):
+                precise.update(node.all_input_nodes)
+        return set(nodes) - precise
+
+
+def _is_q(node: Node) -> bool:
+    return name_of(node.target) == "quantize_per_tensor"
 
 
 def readers(node: Node, through: Callable[[Node], bool]) -> Iterator[tuple[Node, Node]]:

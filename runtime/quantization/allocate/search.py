@@ -1,31 +1,33 @@
 """Meeting the goal with as little in 16 bits as will do.
 
-Wider output ports and wider state cost little, and gradients cannot see what they gain, so they are
-simply tried. Gradients then rank the modules, and a few trials find how many of them are needed.
-A trial must pass the goal by a margin, so that the goal holds on other inputs.
-If none does, the noisiest weights get 16 bits too, and the search starts again.
+Gradients rank the changes by the noise that they remove for their cost, and a few trials find how
+many are needed. A wider state costs little, and one step's gradients cannot see what it gains, so
+it is simply tried. A trial must pass the goal by a margin, so that the goal holds on other inputs.
 """
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import accumulate
+from math import isfinite
 
-import torch
 from torch.fx import GraphModule, Node
 
 from tosagen.pytorch.graphs.analysis import results_of
-from tosagen.quantization.allocate.widening import Step, state_modules, widening_steps
+from tosagen.pytorch.graphs.editing import name
+from tosagen.quantization.allocate.modules import state_modules
+from tosagen.quantization.allocate.sources import Source, blame, noise_sources
+from tosagen.quantization.allocate.widening import Step, widening_steps
 from tosagen.quantization.judge.measuring import CLEAR_DB, Judge, Verdict
-from tosagen.quantization.noise import rounding_noise
-from tosagen.quantization.observe.sensitivity import noise_of_inputs
+from tosagen.quantization.noise import NOTICEABLE
+from tosagen.quantization.observe.sensitivity import Sensitivity
 from tosagen.quantization.pipeline import Pipeline
 from tosagen.quantization.plan import Plan
-from tosagen.quantization.settings import Setting, Settings, Widening, module_of
+from tosagen.quantization.settings import Change, Setting, Settings, Widening, module_of
 
 _LOG = logging.getLogger("tosagen")
 _MARGIN = 0.3
@@ -46,6 +48,8 @@ class Trial:
     widening: Widening
     chosen: dict[str, Setting]
     model: GraphModule
+    coarse: list[str]
+    """The attention whose probabilities lose enough in one byte for the judge to round them."""
     verdict: Verdict
     has_int4: bool
 
@@ -58,59 +62,30 @@ class Search:
     @cached_property
     def plain(self) -> Trial:
         """With nothing widened. It needs no gradients, so a model that passes pays for none."""
-        return self._trial(Widening())
+        return self._trial(frozenset())
 
     def run(self, fixed: Collection[str]) -> Trial:
         """The cheapest trial that meets the goal, or else the best. `fixed` modules stay int8."""
-        best = self._widened(self.plain, fixed)
-        if best.verdict.sqnr_db < self._goal and (layers := self._noisy_weights(best, fixed)):
-            other = self._widened(self._trial(Widening(weights=layers)), fixed)
-            best = max(best, other, key=lambda each: each.verdict.likely_db)
-        return best
-
-    def _noisy_weights(self, trial: Trial, fixed: Collection[str]) -> frozenset[str]:
-        """The fewest modules without whose weights' noise the rest of it is well below the goal."""
-        noises = Counter[str]()
-        for layer, noise in self._noise(self._allocate(trial.widening))[1].items():
-            is_free = module_of(layer) not in fixed and not self._settings.is_chosen(layer)
-            if is_free and self._settings.of(layer).weights == torch.int8:
-                noises.update({module_of(layer): noise})
-        rising = noises.most_common()[::-1]
-        totals = zip(rising, accumulate(noise for _, noise in rising), strict=True)
-        return frozenset(path for (path, _), left in totals if left > _noise(self._goal + CLEAR_DB))
-
-    def _widened(self, best: Trial, fixed: Collection[str]) -> Trial:
-        """Widen activations, starting from a trial."""
-        unhelpful = Widening()
-        for extra in self._cheap_widenings(fixed):
-            if best.verdict.likely_db < self._goal and extra - best.widening:
-                trial = self._trial(best.widening | extra)
-                if trial.verdict.likely_db >= min(self._goal, best.verdict.likely_db + _CLOSE):
-                    best = trial
-                else:
-                    unhelpful |= extra
+        best, is_allowed = self.plain, partial(self._is_allowed, fixed)
+        if best.verdict.likely_db < self._goal and (state := self._state(is_allowed)):
+            trial = self._trial(state)
+            if trial.verdict.likely_db >= min(self._goal, best.verdict.likely_db + _CLOSE):
+                best = trial
         if best.verdict.likely_db >= self._goal:
             return best
-        start = best.widening
-        plan = self._allocate(start)
-        noise, weight_noise = self._noise(plan)
-        total = sum(noise.values()) + sum(weight_noise.values())
-        if noise and not any(noise.values()):
+        start, (plan, sources) = best.widening, self._sources(best)
+        if sources and not any(source.noise for source in sources):
             _LOG.warning("The model has no gradient, so its modules are widened by cost alone.")
-            noise = dict.fromkeys(noise, 1.0)
-        settings = self._settings.overridden(best.chosen)
-        steps = widening_steps(plan.annotation, settings, self._pipeline.costs, noise, fixed)
+            sources = [replace(source, noise=1.0) for source in sources]
+        costs, negligible = self._pipeline.costs, _noise(self._goal + CLEAR_DB)
+        steps = widening_steps(plan, sources, costs, is_allowed, negligible)
+        total = sum(source.noise for source in sources)
         found, trials = {0: best.verdict.likely_db}, [self.plain, best]
-        while (count := _next_count(steps, total, found, self._goal)) is not None:
-            modules = frozenset(module for step in steps[:count] for module in step.modules)
-            trial = self._trial(start | Widening(modules))
+        while (count := _next_count(steps, total, found, self._goal, costs.total)) is not None:
+            trial = self._trial(start.union(*(step.changes for step in steps[:count])))
             found[count] = trial.verdict.likely_db
             trials.append(trial)
             best = trial if found[count] >= min(self._goal, best.verdict.likely_db) else best
-        if best.verdict.likely_db < self._goal and steps and unhelpful - best.widening:
-            # A second cause may have hidden what these gain.
-            trial = self._trial(best.widening | unhelpful)
-            best = max(best, trial, key=lambda each: each.verdict.likely_db)
         if best.verdict.likely_db < self._goal:
             # The margin is out of reach, so cycles that hardly bring it nearer are saved.
             near = (t for t in trials if t.verdict.likely_db + _CLOSE >= best.verdict.likely_db)
@@ -119,82 +94,65 @@ class Search:
 
     def blame(self, trial: Trial) -> Counter[tuple[str, str]]:
         """The noise that is expected at the outputs, by its kind and its module."""
-        noises = self._noise(self._allocate(trial.widening))
-        blame = Counter[tuple[str, str]]()
-        for part, noise in zip(("activations", "weights"), noises, strict=True):
-            for node, amount in noise.items():
-                # An input is quantised as its readers ask.
-                owner = node if node.op == "call_function" else next(iter(node.users), node)
-                blame.update({(part, module_of(owner)): amount})
-        return blame
+        return blame(self._sources(trial)[1])
 
-    def _noise(self, plan: Plan) -> tuple[dict[Node, float], dict[Node, float]]:
-        """The noise that is expected at the outputs from each tensor and each layer's weights."""
-        found, of_tensors, of_weights = self._pipeline.sensitivity, dict[Node, float](), {}
-        for node, site in plan.annotation.sites():
-            if not site.hint.masks:
-                noise = rounding_noise(plan.all_qparams[site.group].scale)
-                of_tensors[node] = max(of_tensors.get(node, 0.0), found.tensors[node.name] * noise)
-        inputs = {node: noise for node, noise in of_tensors.items() if node.op == "placeholder"}
-        if expected := sum(inputs.values()):
-            factor = max(self._measured(inputs, plan) / expected, 1.0)
-            of_tensors |= {node: noise * factor for node, noise in inputs.items()}
-        for (_, layer), rounded in self._pipeline.rounding.weights(plan).items():
-            factors, each = found.weights[layer.name], rounding_noise(rounded.scales.flatten())
-            each = each if each.shape == factors.shape else each.mean()
-            of_weights[layer] = float((factors * each).sum())
-        return of_tensors, of_weights
+    def _is_allowed(self, fixed: Collection[str], change: Change) -> bool:
+        """A type that the user chose stays, and so does one that the target needs."""
+        if change.field == "activations":
+            return change.module not in fixed
+        if change.field == "weights":
+            return change.module not in fixed and change.module not in self._chosen
+        return change.field != "outputs" or change.module not in self._chosen
 
-    def _measured(self, inputs: Collection[Node], plan: Plan) -> float:
-        """The noise from rounding these inputs. A step of a stream cannot be run by itself."""
-        pipeline, sites = self._pipeline, plan.annotation.outputs
-        all_qparams = {n.name: plan.all_qparams[sites[n].group] for n in inputs if n in sites}
-        known = {} if pipeline.samples.is_stream else pipeline.float_results.known
-        return noise_of_inputs(pipeline.model, pipeline.samples, known, all_qparams)
+    @cached_property
+    def _chosen(self) -> set[str]:
+        computed = (node for node in self._graph.nodes if node.op == "call_function")
+        return set(map(module_of, filter(self._settings.is_chosen, computed)))
 
-    def _cheap_widenings(self, fixed: Collection[str]) -> Iterator[Widening]:
-        """The state, and then the ports of the outputs that miss the goal."""
-        feedback, verdict = self._judge.feedback, self.plain.verdict
-        if verdict.likely_db < self._goal:
-            modules = state_modules(self._graph, self._settings, feedback).difference(fixed)
-            yield Widening(modules, self._port_modules(feedback.values()))
-            short = (each.place for each in verdict if each.likely_db < self._goal)
-            yield Widening(ports=self._port_modules(set(short)))
+    def _state(self, is_allowed: Callable[[Change], bool]) -> Widening:
+        feedback, results = self._judge.feedback, results_of(self._graph)
+        typed = {at for each in self._pipeline.ports if each.setting.dtype for at in each.outputs}
+        ends = [results[place] for place in feedback.values() if place not in typed]
+        modules = state_modules(self._graph, self._settings, feedback)
+        changes = [Change("activations", module) for module in modules]
+        changes += [
+            Change("outputs", module_of(node))
+            for node in ends
+            if isinstance(node, Node) and name(node)
+        ]
+        return frozenset(filter(is_allowed, changes))
 
-    def _port_modules(self, places: Collection[int]) -> frozenset[str]:
-        """The modules that compute these outputs, where their type is the quantiser's to choose."""
-        settings, results = self._settings, results_of(self._graph)
-        typed = {
-            at for group in self._pipeline.ports if group.setting.dtype for at in group.outputs
-        }
-        return frozenset(
-            module_of(node)
-            for place in places
-            if isinstance(node := results[place], Node) and node.op == "call_function"
-            if place not in typed and not settings.is_chosen(node)
-            if settings.of(node).activations == torch.int8
-        )
+    @cached_property
+    def _sensitivity(self) -> Sensitivity:
+        return Sensitivity(self._pipeline.model, self._pipeline.samples)
 
-    def _allocate(self, widening: Widening) -> Plan:
-        chosen = self._settings.widened(self._graph, widening)
+    def _sources(self, trial: Trial) -> tuple[Plan, list[Source]]:
+        plan, strictness = self._allocate(trial.chosen), dict[int, float]()
+        for each in trial.verdict:
+            gap = each.accuracy.sqnr_db - each.accuracy.plain_sqnr_db
+            ratio = _noise(gap) if isfinite(gap) else 1.0
+            strictness[each.place] = max(strictness.get(each.place, 1.0), ratio)
+        return plan, noise_sources(self._pipeline, plan, self._sensitivity, strictness)
+
+    def _allocate(self, chosen: Mapping[str, Setting]) -> Plan:
         return self._pipeline.allocate(self._settings.overridden(chosen))
 
     def _trial(self, widening: Widening) -> Trial:
-        plan = self._allocate(widening)
+        plan = self._allocate(chosen := self._settings.widened(self._graph, widening))
         has_int4 = any(site.largest < 127 for site in plan.annotation.weights.values())
+        coarse = [key for key, loss in plan.coarse.items() if loss.noise > NOTICEABLE]
         model = self._pipeline.finish(plan)
-        verdict = self._judge.measure(model, own_weights=has_int4)
-        chosen = self._settings.widened(self._graph, widening)
-        return Trial(widening, chosen, model, verdict, has_int4)
+        verdict = self._judge.measure(model, coarse, own_weights=has_int4)
+        return Trial(widening, chosen, model, coarse, verdict, has_int4)
 
 
 def _next_count(
-    steps: Sequence[Step], total: float, found: dict[int, float], goal: float
+    steps: Sequence[Step], total: float, found: dict[int, float], goal: float, whole: float
 ) -> int | None:
     """How many steps to try next, given the SQNR that was `found` for some counts.
 
-    `total` is the noise that is expected before any. Once the trials are used up, only all the
-    steps together may still be tried.
+    `total` is the noise that is expected before any, and `whole` the cost. Once the trials are used
+    up, only all the steps together may still be tried.
     """
     enough = min((count for count, sqnr in found.items() if sqnr >= goal), default=None)
     if enough is not None and len(found) >= _MAX_TRIALS:
@@ -216,7 +174,7 @@ def _next_count(
     wanted = x0 + (_noise(goal + margin) - y0) * (x0 - x1) / (y0 - y1)
     wanted = max(wanted, x0 / _MAX_CUT) if enough is None else wanted
     count = next((n for n in range(short[-1] + 1, len(steps)) if left[n] <= wanted), len(steps))
-    saved, whole = (sum(step.cost for step in some) for some in (steps[count:enough], steps))
+    saved = sum(step.cost for step in steps[count:enough])
     return count if enough is None or saved > _WORTH_A_TRIAL * (len(found) - 1) * whole else None
 
 

@@ -20,6 +20,7 @@ from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.noise import Costs, elements, rounding_noise
 from tosagen.quantization.observe.calibration import Calibration
 from tosagen.quantization.observe.meters import Meters
+from tosagen.quantization.observe.ranges import Room
 from tosagen.quantization.observe.samples import MIN_SAMPLES
 from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
 from tosagen.tosa.targets.specification import TosaSpecification
@@ -65,7 +66,7 @@ class WideTensors:
             noise = rounding_noise(all_qparams[site.group].scale) / power if power else 0.0
             # With their headroom, 16 bits also spare new inputs about as much noise from clipping.
             if costs.pays(2 * noise, 0.0, elements(node)):
-                wide[site.group] = self._calibration.ranges[site].qparams(torch.int16, doubles=True)
+                wide[site.group] = self._calibration.ranges[site].qparams(torch.int16, Room.DOUBLE)
         return wide
 
     def _can_be_wide(self, node: Node) -> bool:

@@ -1,130 +1,97 @@
-"""The order in which modules get 16 bits: first those that remove the most noise for their cost."""
+"""The order of the changes toward a goal: first those that remove the most noise for their cost."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import torch
-from torch.fx import Graph, Node
 
 from tosagen.pytorch.aten import categories as ops
-from tosagen.pytorch.graphs.analysis import results_of
-from tosagen.pytorch.graphs.editing import is_state, name
-from tosagen.pytorch.qdq.lookahead import readers
-from tosagen.quantization.allocate.annotation import Annotation
-from tosagen.quantization.noise import Costs
-from tosagen.quantization.settings import Settings, module_of
+from tosagen.pytorch.graphs.editing import name
+from tosagen.quantization.allocate.sources import Source
+from tosagen.quantization.noise import SLIGHT, Costs, elements
+from tosagen.quantization.plan import Plan
+from tosagen.quantization.settings import Change, Widening, module_of
 
 
 @dataclass(frozen=True)
 class Step:
-    modules: frozenset[str]
+    changes: Widening
     noise: float
     """How much of the noise at the outputs it is expected to remove."""
     cost: float
 
 
-@dataclass(frozen=True)
-class _Tensor:
-    """An int8 activation. It has 16 bits if all of `needed` have, and any of `around`."""
-
-    noise: float
-    needed: frozenset[str]
-    around: frozenset[str]
-
-    def is_wide(self, wide: set[str]) -> bool:
-        return self.needed <= wide and not self.around.isdisjoint(wide)
-
-
 def widening_steps(
-    annotation: Annotation,
-    settings: Settings,
+    plan: Plan,
+    sources: list[Source],
     estimates: Costs,
-    noise: Mapping[Node, float],
-    fixed: Collection[str],
+    is_allowed: Callable[[Change], bool],
+    negligible: float,
 ) -> list[Step]:
-    """Steps that together widen every int8 module, except those in `fixed`."""
-    placement, costs = annotation.placement, defaultdict[str, float](float)
+    """Steps that together make every allowed change.
 
-    def is_narrow(node: Node) -> bool:
-        return placement.is_quantized(node) and settings.of(node).activations == torch.int8
-
-    for node in filter(is_narrow, placement.nodes):
-        if module_of(node) not in fixed:
-            costs[module_of(node)] += estimates.of(node)
-    tensors = []
-    for node in dict.fromkeys(n for n, s in annotation.sites() if s.dtype == torch.int8):
-        ends = [user for _, user in readers(node, annotation.shows_codes)]
-        needed = {module_of(n) for n in ends if is_narrow(n) and name(n) in ops.MULTIPLIERS}
-        around = {module_of(n) for n in (node, *node.users) if is_narrow(n)} & costs.keys()
-        if around and needed <= costs.keys():
-            tensors.append(_Tensor(noise.get(node, 0.0), frozenset(needed), frozenset(around)))
-    return _greedy(tensors, costs)
-
-
-def state_modules(graph: Graph, settings: Settings, feedback: Mapping[int, int]) -> frozenset[str]:
-    """The int8 modules that carry the state from one call to the next, and multiply no matrices.
-
-    Their errors build up over time, which one step's gradients do not show.
+    Wider weights also take memory, so those with no more than `negligible` noise in all stay.
     """
-    inputs, results = graph.find_nodes(op="placeholder"), results_of(graph)
-    buffers = list(filter(is_state, graph.nodes))
-    after = {*buffers, *(inputs[at] for at in feedback)}
-    for node in graph.nodes:
-        if not after.isdisjoint(node.all_input_nodes):
-            after.add(node)
-    writes = (user for state in buffers for user in state.users if name(user) == "copy")
-    before = {*writes, *(results[place] for place in feedback.values())}
-    for node in reversed(graph.nodes):
-        if node in before:
-            before.update(node.all_input_nodes)
-    loop = (node for node in after & before if node.op == "call_function" and name(node) != "copy")
-    narrow = {module_of(node) for node in loop if settings.of(node).activations == torch.int8}
-    return frozenset(narrow - multiplying_modules(graph))
+    costs = defaultdict[Change, float](float)
+    for node in plan.annotation.placement.nodes:
+        module, cost = module_of(node), estimates.of(node)
+        if not plan.annotation.placement.is_quantized(node):
+            continue
+        if plan.settings.of(node).activations == torch.int8:
+            costs[Change("activations", module)] += cost
+        if name(node) in ops.MULTIPLIERS:
+            costs[Change("weights", module)] += 2 * cost
+            costs[Change("compensated", module)] += SLIGHT * cost  # It takes only time.
+        if node.name in plan.coarse:
+            costs[Change("probabilities", module)] += estimates.of_second_byte(node)
+    for source in sources:
+        costs.update({c: elements(source.node) for c in source.around if c.field == "outputs"})
+    quiet = _quiet_weights(sources, negligible)
+    allowed = {change: cost for change, cost in costs.items() if is_allowed(change)}
+    usable = (replace(s, around=s.around.intersection(allowed) - quiet) for s in sources)
+    steps = _greedy([s for s in usable if s.around and s.needed <= allowed.keys()], allowed)
+    made = {change for step in steps for change in step.changes}
+    rest = (change for change in allowed if change.field == "activations" and change not in made)
+    return steps + [Step(frozenset([change]), 0.0, allowed[change]) for change in rest]
 
 
-def multiplying_modules(graph: Graph) -> set[str]:
-    return {module_of(node) for node in graph.nodes if name(node) in ops.MULTIPLIERS}
+def _quiet_weights(sources: list[Source], most: float) -> set[Change]:
+    noises = Counter[Change]()
+    for source in sources:
+        if source.kind == "weights" and len(source.around) == 1:
+            noises.update(dict.fromkeys(source.around, source.noise))
+    rising = noises.most_common()[::-1]
+    totals = zip(rising, accumulate(noise for _, noise in rising), strict=True)
+    return {change for (change, _), total in totals if total <= most}
 
 
-def with_neighbours(graph: Graph, modules: Collection[str]) -> set[str]:
-    """These modules, and those that give their operands 16 bits when they are widened."""
-    found = set(modules)
-    for node in (node for node in graph.nodes if module_of(node) in modules):
-        for source in node.all_input_nodes:
-            while name(source) in ops.MOVES:
-                source = source.all_input_nodes[0]
-            found.update(map(module_of, (source, *source.users)))
-    return found
+def _greedy(sources: list[Source], costs: Mapping[Change, float]) -> list[Step]:
+    touched = defaultdict[Change, list[Source]](list)
+    for source in sources:
+        for change in sorted(source.needed | source.around):
+            touched[change].append(source)
+    made, steps = set[Change](), []
 
+    def step(changes: Widening) -> tuple[float, Step]:
+        after = made | changes
+        near = {id(s): s for change in sorted(changes) for s in touched[change]}.values()
+        noise = sum(s.noise for s in near if s.is_removed(after) and not s.is_removed(made))
+        cost = sum(costs[change] for change in sorted(changes))
+        return noise / cost, Step(changes, noise, cost)
 
-def _greedy(tensors: list[_Tensor], costs: Mapping[str, float]) -> list[Step]:
-    touched = defaultdict[str, list[_Tensor]](list)
-    for tensor in tensors:
-        for module in sorted(tensor.needed | tensor.around):
-            touched[module].append(tensor)
-    wide, steps = set[str](), []
-
-    def step(modules: frozenset[str]) -> tuple[float, Step]:
-        after = wide | modules
-        near = {id(t): t for module in sorted(modules) for t in touched[module]}.values()
-        noise = sum(t.noise for t in near if t.is_wide(after) and not t.is_wide(wide))
-        cost = sum(costs[module] for module in sorted(modules))
-        return noise / cost, Step(modules, noise, cost)
-
-    moves = dict.fromkeys(t.needed | {module} for t in tensors for module in sorted(t.around))
+    moves = dict.fromkeys(s.needed | {change} for s in sources for change in sorted(s.around))
     rated = {move: step(move) for move in moves}
     while rated and (best := max(rated.values(), key=lambda pair: pair[0])[1]).noise > 0:
         steps.append(best)
-        wide |= best.modules
-        changed = {
-            m for module in best.modules for t in touched[module] for m in t.needed | t.around
-        }
+        made |= best.changes
+        changed = {c for one in best.changes for s in touched[one] for c in s.needed | s.around}
         for move in [move for move in rated if not changed.isdisjoint(move)]:
-            if move <= wide:
+            if move <= made:
                 del rated[move]
             else:
-                rated[move] = step(move - wide)
-    return steps + [Step(frozenset([m]), 0.0, cost) for m, cost in costs.items() if m not in wide]
+                rated[move] = step(move - made)
+    return steps

@@ -18,12 +18,23 @@ from tosagen.quantization.judge.measuring import CLEAR_DB, Judge
 from tosagen.tosa.targets.specification import TosaSpecification
 
 _MAX_LISTED = 5
+_WIDENED = {
+    "activations": "modules",
+    "outputs": "output ports of",
+    "probabilities": "attention probabilities of",
+    "weights": "weights of",
+}
 
 
 def what_was_widened(plain: Trial, best: Trial, goal: float) -> str:
-    parts = [f"the modules {_listed(best.widening.modules)}"] if best.widening.modules else []
-    parts += [f"the output ports of {_listed(best.widening.ports)}"] if best.widening.ports else []
-    parts += [f"the weights of {_listed(best.widening.weights)}"] if best.widening.weights else []
+    """It is empty if the goal took no more cycles."""
+    parts = [
+        f"the {words} {_listed(modules)}"
+        for kind, words in _WIDENED.items()
+        if (modules := [module for field, module in best.widening if field == kind])
+    ]
+    if not parts:
+        return ""
     doubt = ", which leaves too little for other inputs" * (plain.verdict.sqnr_db >= goal)
     return (
         f"int16 was given to {' and '.join(parts)}, to reach {goal:g} dB. Without that,"

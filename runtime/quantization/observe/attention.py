@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node, map_arg
@@ -14,13 +13,16 @@ from torch.fx import Graph, Node, map_arg
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.aten.signatures import signature
 from tosagen.pytorch.graphs.editing import arguments, name, varying_nodes
-from tosagen.pytorch.graphs.fast_running import FastRunner
 from tosagen.pytorch.graphs.running import Watcher
 from tosagen.pytorch.qdq.attention import STEPS
 from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
 
-COARSE = "tosagen_coarse_weights"
-"""Marks attention whose probabilities have one byte, and lose enough for the judge to count it."""
+
+class Loss(NamedTuple):
+    error: float
+    """The power of the errors in attention's result."""
+    noise: float
+    """The same, relative to the result's usual power."""
 
 
 class AttentionLoss:
@@ -30,7 +32,7 @@ class AttentionLoss:
         self.watchers = defaultdict[Node, list[Watcher]](list)
         self._varying = varying_nodes(graph)
         self._operands = defaultdict[Node, dict[Node, torch.Tensor]](dict)
-        self._powers = defaultdict[Node, torch.Tensor](lambda: torch.zeros(2))
+        self._powers = defaultdict[Node, torch.Tensor](lambda: torch.zeros(3))
         for node in graph.nodes:
             weighs = name(node) in ops.PRODUCTS and name(node.args[0]) in ops.SOFTMAXES
             if node in self._varying and (weighs or name(node) == ops.ATTENTION):
@@ -38,8 +40,12 @@ class AttentionLoss:
                 for source in node.all_input_nodes:
                     self.watchers[source].append(partial(self._operands[node].__setitem__, source))
 
-    def noise(self) -> dict[Node, float]:
-        return {node: float(error / signal) for node, (error, signal) in self._powers.items()}
+    def results(self) -> dict[str, Loss]:
+        """By the name of the node."""
+        return {
+            node.name: Loss(float(error / count), float(error / signal))
+            for node, (error, signal, count) in self._powers.items()
+        }
 
     def _measure(self, node: Node, result: torch.Tensor) -> None:
         operands = self._operands[node]
@@ -50,19 +56,13 @@ class AttentionLoss:
             )
             error = (_rounded(weights) - weights) @ values
             signal = usual_mean((weights @ values).square().flatten())
-            self._powers[node] += torch.stack([error.square().mean(), signal])
+            self._powers[node] += torch.tensor([error.square().mean(), signal, 1])
         for source in self._varying.intersection(operands):
             del operands[source]
 
 
-class RoundingRunner(FastRunner):
-    """Also rounds the probabilities of the attention that is marked `COARSE`, as the file does."""
-
-    def _function(self, node: Node) -> Callable[..., object]:
-        return partial(_attend, node) if COARSE in node.meta else super()._function(node)
-
-
-def _attend(node: Node, *args: Any, **kwargs: Any) -> torch.Tensor:
+def attend_coarsely(node: Node, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """What the node gives in the file, if its probabilities have one byte."""
     declared = signature(node.target)
     given = dict(zip(declared.names, declared.bind(args, kwargs), strict=True))
     weights, values = _factors(node, given, sys.maxsize)

@@ -16,7 +16,7 @@ from tosagen.pytorch.qdq.rows import note_smallest_row
 from tosagen.quantization.allocate.annotation import Annotation
 from tosagen.quantization.allocate.placement import Site
 from tosagen.quantization.observe.meters import Meters
-from tosagen.quantization.observe.ranges import Range
+from tosagen.quantization.observe.ranges import Range, Room
 from tosagen.quantization.observe.rows import SmallestRow
 from tosagen.quantization.transform.channels import example_shape
 
@@ -61,15 +61,16 @@ class Calibration:
         for norm, row in self._rows.items():
             note_smallest_row(norm, row.size)
 
-    def all_qparams(self, has_unseen: bool, clips: bool, grows: bool) -> dict[str, QParams]:
-        """Quantise each group. With `has_unseen`, every int16 range is doubled."""
+    def all_qparams(self, room: Room, int16_room: Room, clips: bool) -> dict[str, QParams]:
+        """Quantise each group. Every range gets at least `room`, unless it is tight."""
         chosen = {}
         for leader, seen in self.ranges.items():
-            spare = leader.dtype == torch.int16 and (has_unseen or leader in self._spare)
-            weight = self._tokens[leader] if clips else inf
-            room = (False, False) if leader in self._tight else (grows, spare)
-            most = self._most[leader]
-            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, weight, *room, most)
+            wide = Room.DOUBLE if leader in self._spare else max(room, int16_room)
+            own = (
+                Room.NONE if leader in self._tight else room if leader.dtype == torch.int8 else wide
+            )
+            weight, most = self._tokens[leader] if clips else inf, self._most[leader]
+            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, own, weight, most)
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 

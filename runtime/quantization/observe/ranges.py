@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum, auto
 from itertools import groupby
 from math import ceil, inf, log, log2
 from operator import itemgetter
@@ -33,6 +34,15 @@ _PLAINLY_FINITE = 1e20
 
 _Floats = NDArray[np.float32]
 _Doubles = NDArray[np.float64]
+
+
+class Room(IntEnum):
+    """What a range leaves for new inputs."""
+
+    NONE = auto()
+    LIKELY = auto()
+    """What the samples' extremes suggest that they need."""
+    DOUBLE = auto()
 
 
 class Range:
@@ -113,16 +123,14 @@ class Range:
     def qparams(
         self,
         dtype: torch.dtype,
+        room: Room = Room.LIKELY,
         weight: float = 1.0,
-        grows: bool = True,
-        doubles: bool = False,
         most: float = inf,
     ) -> QParams:
         """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
 
-        An error from clipping costs `weight` times its square. A range that `grows` leaves the room
-        that new inputs are likely to need, and one that `doubles` leaves the most. Neither goes
-        beyond `most`, which the values cannot exceed.
+        An error from clipping costs `weight` times its square. No room is left beyond `most`, which
+        the values cannot exceed.
         """
         self._take_small()
         low, high = min(self.low, 0.0), max(self.high, 0.0)
@@ -143,7 +151,8 @@ class Range:
             low = max(self._unclipped[0], hint.low)
         elif not masks:
             seen = np.array([low, high])
-            grown = seen * HEADROOM if doubles else seen + self._room(dtype) * grows
+            likely = self._likely_room(dtype) if room is Room.LIKELY else 0
+            grown = seen * HEADROOM if room is Room.DOUBLE else seen + likely
             if dtype == torch.int8 and self._clips and self.low < self.high and weight < inf:
                 low, high = self._least_error_range(weight)
             low, high = np.where(grown != seen, grown, (low, high)).clip(
@@ -154,7 +163,7 @@ class Range:
         scale = _as_scale((high - low) / 255)
         return QParams.of(dtype, scale, min(-128 - round(low / scale), 127))
 
-    def _room(self, dtype: torch.dtype) -> _Doubles:
+    def _likely_room(self, dtype: torch.dtype) -> _Doubles:
         """How far each end should move, so that new inputs have the least squared error.
 
         One of n new tensors has a value beyond all of n that were seen. Its excess is taken to be

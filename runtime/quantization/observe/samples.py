@@ -26,7 +26,11 @@ _ROWS = 512
 class Ordered:
     """Any beginning of `order` spans small and large inputs. A stream keeps the order it has."""
 
-    def __init__(self, samples: Sequence[Sample], is_stream: bool) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], is_stream: bool, others: Sequence[Sample] = ()
+    ) -> None:
+        self.others = others
+        """The ranges also cover these, each of which is run from the initial state."""
         self.samples, self.is_stream, self.order = samples, is_stream, list(range(len(samples)))
         if not is_stream and len(samples) > 1:
             ranked = sorted(self.order, key=lambda index: _key(samples[index]), reverse=True)

@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from tosagen.errors import TosagenError
 from tosagen.pytorch.graphs.editing import arguments, is_plain_layer, name, value, varying_nodes
 from tosagen.pytorch.graphs.running import Watcher
+from tosagen.pytorch.qdq.attention import note_small_weights
 from tosagen.pytorch.qdq.lookahead import destination
 from tosagen.pytorch.qdq.rows import note_coarsest_step
 from tosagen.quantization.allocate.annotation import Edge, WeightSite
@@ -66,16 +67,13 @@ class Rounding:
         for node in plan.model.graph.nodes:
             if node.name in exact_readers and (qparams := destination(node)):
                 note_coarsest_step(node, qparams.scale / 2)
+            if node.name in plan.second_bytes:
+                note_small_weights(node)
         return plan.model
 
     def weights(self, plan: Plan) -> dict[Edge, Rounded]:
-        layers: dict[tuple[Node, WeightSite], list[Node]] = {}
-        for (weight, layer), site in plan.annotation.weights.items():
-            if weight.op != "get_attr":
-                raise TosagenError(f"the weights {weight.name} are random; export after eval()")
-            layers.setdefault((weight, site), []).append(layer)
         known, keys, inputs = self._rounded, dict[Edge, tuple[str, WeightSite, bool]](), {}
-        for (weight, site), calls in layers.items():
+        for (weight, site), calls in _calls(plan).items():
             key = weight.name, site, self._compensates(calls, site, plan.settings)
             keys |= {(weight, layer): key for layer in calls}
             if key not in known and key[2]:
@@ -89,14 +87,29 @@ class Rounding:
             known[weight.name, site, True] = seen.round(data, nearest, site.largest)
         return {edge: known[key] for edge, key in keys.items()}
 
+    def compensation(self, plan: Plan) -> dict[Edge, bool]:
+        """Whether the plan compensates each of the weights for which that is possible."""
+        return {
+            (weight, layer): does
+            for (weight, site), calls in _calls(plan).items()
+            if (does := self._compensates(calls, site, plan.settings)) or self._has_rows(calls)
+            for layer in calls
+        }
+
     def _compensates(self, calls: list[Node], site: WeightSite, settings: Settings) -> bool:
-        """Where cycles are spent on accuracy, so is time, if the samples can tell correlations."""
-        noisy = [self._is_noisy.get(layer.name) for layer in calls]
-        if None in noisy or len({_inputs([layer])[1:] for layer in calls}) > 1:
+        """That takes time, so it is for noisy weights, and those that make a layer's only noise."""
+        own = [settings.of(layer) for layer in calls]
+        asked = any(each.compensated or each.activations == torch.int16 for each in own)
+        if (asked or site.largest < 127) and self._has_rows(calls):
+            return True
+        return all(self._is_noisy.get(layer.name) for layer in calls) and _are_alike(calls)
+
+    def _has_rows(self, calls: list[Node]) -> bool:
+        """Whether the samples give enough inputs to tell their correlations."""
+        if not (all(layer.name in self._is_noisy for layer in calls) and _are_alike(calls)):
             return False
         count, *others = value(calls[0].args[1]).shape
-        rows = sum(map(elements, calls)) * len(self._samples.order) / count
-        return all(noisy) or ((settings.has_int16 or site.largest < 127) and rows >= prod(others))
+        return bool(sum(map(elements, calls)) * len(self._samples.order) >= count * prod(others))
 
     def _moments(self, model: GraphModule, inputs: set[_Inputs]) -> dict[_Inputs, Moments]:
         moments = {key: Moments(*key[1:]) for key in inputs}
@@ -107,6 +120,20 @@ class Rounding:
         for _ in self._samples.run(model, watchers, "Correlating inputs") if moments else ():
             pass
         return moments
+
+
+def _calls(plan: Plan) -> dict[tuple[Node, WeightSite], list[Node]]:
+    """The layers that apply each tensor of weights."""
+    layers: dict[tuple[Node, WeightSite], list[Node]] = {}
+    for (weight, layer), site in plan.annotation.weights.items():
+        if weight.op != "get_attr":
+            raise TosagenError(f"the weights {weight.name} are random; export after eval()")
+        layers.setdefault((weight, site), []).append(layer)
+    return layers
+
+
+def _are_alike(calls: list[Node]) -> bool:
+    return len({_inputs([layer])[1:] for layer in calls}) == 1
 
 
 def _inputs(calls: list[Node]) -> _Inputs:

@@ -23,17 +23,28 @@ class Rounded(NamedTuple):
         return self.codes.float().mul_(self.scales)
 
 
+def plain_steps(weight: torch.Tensor, site: WeightSite) -> torch.Tensor:
+    """The scales at which no weight is clipped."""
+    others = [dim for dim in range(weight.ndim) if dim != site.axis]
+    peaks = torch.maximum(weight.amax(others, keepdim=True), -weight.amin(others, keepdim=True))
+    return peaks / site.largest
+
+
 def round_weights(
     weight: torch.Tensor, site: WeightSite, importance: torch.Tensor | float = 1.0
 ) -> Rounded:
     """Round each weight to its nearest code. `importance` weighs the squares of their errors."""
     others = [dim for dim in range(weight.ndim) if dim != site.axis]
-    peaks = torch.maximum(weight.amax(others, keepdim=True), -weight.amin(others, keepdim=True))
-    scales = (peaks / site.largest).clamp(min=SMALLEST_SCALE)
+    exact = plain_steps(weight, site)
+    scales = exact.clamp(min=SMALLEST_SCALE)
     # Weights that were once rounded with one step for all channels keep it. They then stay exact,
     # and their smaller codes compress better. The peaks rule out nearly all others at little cost.
     step = scales.max()
-    if scales.numel() > 1 and _are_multiples(peaks, step) and _are_multiples(weight, step):
+    if (
+        scales.numel() > 1
+        and _are_multiples(exact * site.largest, step)
+        and _are_multiples(weight, step)
+    ):
         scales = torch.full_like(scales, float(step))
     if site.largest >= _FINE:
         dtype = torch.int8 if site.largest == _FINE else torch.int16

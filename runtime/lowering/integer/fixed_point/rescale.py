@@ -61,6 +61,8 @@ def rescale(
             return Value(m, _emit(m, tensor, 1.0, scale32, DType.INT32), dtype, x.shape)
         if dtype == torch.int32 or _exceeds(peak * ratio, _DEFINED / 2):
             first = 2.0 ** -np.maximum(np.ceil(np.log2(peak / _DEFINED)), 0)
+            if dtype == torch.int32 and np.all(np.frexp(ratio)[0] == 0.5):
+                first = np.minimum(first, ratio)
             tensor, scale32 = _emit(m, tensor, first, scale32, DType.INT32), True
             ratio, peak = ratio / first, peak * first
             if dtype == torch.int32 and np.all(ratio == 1):

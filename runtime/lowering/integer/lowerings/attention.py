@@ -29,6 +29,8 @@ from tosagen.pytorch.qdq.attention import has_small_weights
 from tosagen.pytorch.qdq.lookahead import SoftmaxAhead
 
 _COARSEST_SCORE = 1 / 8
+_ROOM_OF_SCORES = 8
+"""A mask and then the row's maximum are taken from scores, with no RESCALE if they have room."""
 
 
 def weighted_sum(
@@ -55,9 +57,9 @@ def weighted_sum(
     return replace(result, fits_int16=values.fits_int16)
 
 
-def _by_shared_head(m: Maths, a: Fixed, b: Fixed) -> Fixed:
+def _by_shared_head(m: Maths, a: Fixed, b: Fixed, room: int = 1) -> Fixed:
     """`a @ b`, where a head of `b` may serve several neighbouring heads of `a`."""
-    y = matrix_product(m, a.moved(group_heads(m, a.data, b.shape)), b, None)
+    y = matrix_product(m, a.moved(group_heads(m, a.data, b.shape)), b, None, room)
     return y.moved(ungroup_heads(m, y.data, a.shape, b.shape))
 
 
@@ -70,6 +72,9 @@ def matmul(call: Call, a: RealTensor, b: RealTensor, /) -> Outcome:
         and a.dim in (-1, a.ndim - 1)
     ):
         return weighted_sum(call, a, b)
+    if call.softmax_ahead and isinstance(a, Fixed) and isinstance(b, Fixed):
+        scores = matrix_product(call.m, a, b, call.destination, _ROOM_OF_SCORES)
+        return _as_scores(scores, call.softmax_ahead.gain)
     product = product_of(call.m, a, b, None, call.destination)
     if isinstance(product, Fixed) and call.softmax_ahead:
         return _as_scores(product, call.softmax_ahead.gain)
@@ -121,7 +126,7 @@ def _attend(
     call: Call, query: Fixed, key: Fixed, value: Fixed, attn_mask: RealTensor | None, scale: float
 ) -> Fixed:
     m = call.m
-    scores = _by_shared_head(m, query, key.moved(m.movedim(key.data, -1, -2)))
+    scores = _by_shared_head(m, query, key.moved(m.movedim(key.data, -1, -2)), _ROOM_OF_SCORES)
     scores = _as_scores(scaled(m, scores, scale))
     if attn_mask is not None:
         bias = (

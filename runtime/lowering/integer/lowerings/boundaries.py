@@ -160,7 +160,7 @@ def dequantize(call: Call, codes: Array, scale: SupportsFloat, zero_point: Suppo
             codes.known.restated(scale=scale, zero_point=qparams.zero_point), dtype=dtype
         )
         return (
-            replace(known, fits_int16=call.analysis.is_8_bit)
+            replace(known, fits_int16=call.origin in call.analysis.among_8_bits)
             if known.width == torch.int16
             else known
         )

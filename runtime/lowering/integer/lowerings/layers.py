@@ -48,14 +48,17 @@ _MAX_INT16_DEPTH = 256
 class Accumulator:
     """Takes sums of products, with a scale and a bound for each channel, to a single scale."""
 
-    def __init__(self, m: Maths, scales: Doubles, peaks: Doubles, qparams: QParams | None) -> None:
+    def __init__(
+        self, m: Maths, scales: Doubles, peaks: Doubles, qparams: QParams | None, room: int = 1
+    ) -> None:
+        """Sums that must be shifted into int32 then fit there `room` times over."""
         self._m, self._scales, self._peaks = m, scales, peaks
         self._reach = float((scales * peaks).max())
         direct = qparams and qparams.dtype != torch.int32
         if qparams and direct and (qparams.dtype == torch.int8 or not qparams.zero_point):
             self._qparams = qparams.full_range()
         elif scales.size == 1:
-            shift = 1 if peaks.max() < 2**31 else power_above(peaks.max() / WIDE / 2)
+            shift = 1 if peaks.max() < 2**31 else power_above(peaks.max() * room / WIDE / 2)
             self._qparams = QParams.of(torch.int32, float(scales[0]) * shift)
         else:
             self._qparams = QParams.of(torch.int32, self._reach / WIDE)
@@ -270,12 +273,16 @@ def _by_computed_kernel(
     )
 
 
-def _pairwise(m: Maths, a: Fixed, b: Fixed, depth: int, to: QParams | None) -> Accumulator:
+def _pairwise(
+    m: Maths, a: Fixed, b: Fixed, depth: int, to: QParams | None, room: int = 1
+) -> Accumulator:
     peak = float(depth * a.peak * b.peak)
-    return Accumulator(m, np.array([a.scale * b.scale]), np.array([peak]), to)
+    return Accumulator(m, np.array([a.scale * b.scale]), np.array([peak]), to, room)
 
 
-def matrix_product(m: Maths, a: Quantized, b: Quantized, to: QParams | None) -> Fixed:
+def matrix_product(
+    m: Maths, a: Quantized, b: Quantized, to: QParams | None, room: int = 1
+) -> Fixed:
     """`torch.matmul` of two tensors with one scale each."""
     x, y = operand(m, a), operand(m, b)
     if x.width != y.width:
@@ -291,7 +298,7 @@ def matrix_product(m: Maths, a: Quantized, b: Quantized, to: QParams | None) -> 
             for start, size in ((0, depth // 2), (depth // 2, depth - depth // 2))
         )
         return combine(m, "ADD", next(halves), next(halves))
-    sums = _pairwise(m, x, y, depth, to)
+    sums = _pairwise(m, x, y, depth, to, room)
     how = Arithmetic(x.zero_point, y.zero_point, sums.finish)
     result = sums.result(matrix_multiply(m, x.data, y.data, how))
     return replace(result, fits_int16=x.width == torch.int8 and x.shape[-1] <= _MAX_INT16_DEPTH)

@@ -33,7 +33,9 @@ _SUM_BITS = 30
 
 def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fixed:
     """Bring each run of `length` elements to a mean square of 1."""
-    m, shape, precise = call.m, x.shape, not x.fits_int16 or length > _MAX_INT16_LENGTH
+    short = length <= _MAX_INT16_LENGTH and call.origin in call.analysis.among_8_bits
+    m, shape, precise = call.m, x.shape, not (x.fits_int16 and (short or x.width == torch.int8))
+    precise |= length > _MAX_INT16_LENGTH
     x = x.compact(m)
     if shape[-1:] != (length,):
         x = x.moved(m.reshape(x.data, (-1, length)))
@@ -60,8 +62,7 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
     inverse = inverse_root(m, squares.times(1 / length), 2, precise, deviations, call.destination)
     y = multiply(m, deviations, inverse, reach=1.25 * sqrt(length))
     # Every row now has one size, so among 8-bit layers 16 bits are enough again.
-    short = length <= _MAX_INT16_LENGTH and (call.analysis.is_8_bit or not precise)
-    return replace(y.moved(m.reshape(y.data, shape)), fits_int16=short)
+    return replace(y.moved(m.reshape(y.data, shape)), fits_int16=short or not precise)
 
 
 def _precise_squares(m: Maths, x: Fixed, reach: float, eps: float) -> tuple[Fixed, Fixed]:

@@ -1,0 +1,133 @@
+"""Where the noise at a plan's outputs comes from, and which changes would remove it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch.fx import Node
+
+from tosagen.pytorch.aten import categories as ops
+from tosagen.pytorch.graphs.analysis import results_of
+from tosagen.pytorch.graphs.editing import name, value
+from tosagen.pytorch.qdq.lookahead import readers
+from tosagen.quantization.allocate.placement import Site
+from tosagen.quantization.noise import rounding_noise
+from tosagen.quantization.observe.sensitivity import Sensitivity, noise_of_inputs
+from tosagen.quantization.pipeline import Pipeline
+from tosagen.quantization.plan import Plan
+from tosagen.quantization.rounding.weights import plain_steps
+from tosagen.quantization.settings import Change, Widening, module_of
+
+_COMPENSATED = 0.5
+"""Compensation removes about this share of the noise of a trained layer's weights."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Noise that goes once all the changes in `needed` are made, and any one in `around`."""
+
+    node: Node
+    kind: str
+    noise: float
+    around: Widening = frozenset()
+    needed: Widening = frozenset()
+
+    def is_removed(self, widening: set[Change]) -> bool:
+        return self.needed <= widening and not self.around.isdisjoint(widening)
+
+
+def noise_sources(
+    pipeline: Pipeline, plan: Plan, found: Sensitivity, strictness: Mapping[int, float]
+) -> list[Source]:
+    """`strictness` is how many times its plain noise the judge found in each output, by place.
+
+    Gradients cannot see small channels or rare peaks, so the output's own port is blamed for that.
+    """
+    return [
+        *_of_tensors(pipeline, plan, found, strictness),
+        *_of_weights(pipeline, plan, found),
+        *_of_attention(pipeline, plan, found),
+    ]
+
+
+def blame(sources: list[Source]) -> Counter[tuple[str, str]]:
+    """The noise by its kind and its module. An input is quantised as its readers ask."""
+    total = Counter[tuple[str, str]]()
+    for source in sources:
+        node = source.node
+        owner = node if node.op == "call_function" else next(iter(node.users), node)
+        total.update({(source.kind, module_of(owner)): source.noise})
+    return total
+
+
+def _of_tensors(
+    pipeline: Pipeline, plan: Plan, found: Sensitivity, strictness: Mapping[int, float]
+) -> Iterator[Source]:
+    annotation, graph = plan.annotation, plan.model.graph
+    coarsest: dict[Node, Site] = {}
+    for node, site in sorted(annotation.sites(), key=lambda x: plan.all_qparams[x[1].group].scale):
+        coarsest[node] = site
+    noises = {
+        node: found.tensors[node.name] * rounding_noise(plan.all_qparams[site.group].scale)
+        for node, site in coarsest.items()
+    }
+    inputs = [node for node in noises if node.op == "placeholder" and not coarsest[node].hint.masks]
+    if expected := sum(noises[node] for node in inputs):
+        all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
+        known = {} if pipeline.samples.is_stream else pipeline.float_results.known
+        measured = noise_of_inputs(pipeline.model, pipeline.samples, known, all_qparams)
+        noises |= {node: noises[node] * max(measured / expected, 1.0) for node in inputs}
+    typed = {at for group in pipeline.ports if group.setting.dtype for at in group.outputs}
+    ports = {
+        port.group: (Change("outputs", module_of(y)), strictness[place])
+        for place, y in enumerate(results_of(graph))
+        if place in strictness and place not in typed and isinstance(y, Node) and name(y)
+        if (port := annotation.placement.site_of(y, graph.output_node()))
+    }
+
+    def changes(*nodes: Node) -> Widening:
+        computed = filter(annotation.placement.is_quantized, nodes)
+        narrow = (n for n in computed if plan.settings.of(n).activations == torch.int8)
+        return frozenset(Change("activations", module_of(n)) for n in narrow)
+
+    for node, site in coarsest.items():
+        source = Source(node, "activations", 0.0 if site.hint.masks else noises[node])
+        if plan.all_qparams[site.group].dtype == torch.int8:
+            ends = (user for _, user in readers(node, annotation.shows_codes))
+            needed = changes(*(user for user in ends if name(user) in ops.MULTIPLIERS))
+            source = replace(source, around=changes(node, *node.users), needed=needed)
+            if site.group in ports:
+                wider, factor = ports[site.group]
+                source = replace(
+                    source, around=source.around | {wider}, noise=source.noise * factor
+                )
+        yield source
+
+
+def _of_weights(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[Source]:
+    """The noise of int4 weights was accepted, and does not count."""
+    compensated = pipeline.rounding.compensation(plan)
+    for edge, site in plan.annotation.weights.items():
+        (weight, layer), module = edge, module_of(edge[1])
+        factors = found.weights[layer.name]
+        if site.largest < 127 or not factors.any():
+            continue
+        each = rounding_noise(plain_steps(value(weight), site).flatten())
+        noise = float((factors * (each if each.shape == factors.shape else each.mean())).sum())
+        wider = frozenset([Change("weights", module)] * (site.largest == 127))
+        if compensated.get(edge) is False:
+            careful = {Change("compensated", module), Change("activations", module)}
+            yield Source(layer, "weights", noise * _COMPENSATED, wider | careful)
+        yield Source(layer, "weights", noise * (1 - _COMPENSATED * (edge in compensated)), wider)
+
+
+def _of_attention(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[Source]:
+    for node in (node for node in plan.model.graph.nodes if node.name in plan.coarse):
+        around = {Change("activations", module_of(node))}
+        if pipeline.options.techniques.wide_attention:
+            around.add(Change("probabilities", module_of(node)))
+        noise = found.tensors[node.name] * plan.coarse[node.name].error
+        yield Source(node, "activations", noise, frozenset(around))

@@ -159,7 +159,7 @@ class PostTraining:
             raise TosagenError(str(shortfall))
         if widened := what_was_widened(plain, best, judge.goal):
             _LOG.warning("%s", widened)
-        if best.has_int4 and (verdict := judge.measure(best.model, best.coarse)):
+        if best.has_int4 and (verdict := judge.measure(best.model, best.stand_ins)):
             _LOG.warning("With the noise of its int4 weights, %s.", verdict.worst)
         program = self._program(best.model)
         chosen = {path: setting.changes(settings.default) for path, setting in best.chosen.items()}

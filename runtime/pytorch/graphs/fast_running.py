@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,23 +19,29 @@ _IN_PLACE = {torch.ops.aten.relu.default: torch.relu_, torch.ops.aten.hardtanh.d
 _MAKE_NEW = ops.MULTIPLIERS | ops.SUMS | {"gelu", "hardtanh", "layer_norm", "mul", "relu"}
 """No other node's result shares the memory of theirs."""
 
+StandIns = Mapping[str, Callable[..., torch.Tensor]]
 _Product = Callable[[torch.Tensor, float], torch.Tensor]
 
 
 class FastRunner(Runner):
     """Gives a `Runner`'s results, if any Q and DQ nodes are `quantize`'s.
 
-    Only the nodes in `watched` can be watched, and they must not be Q nodes.
+    Only the nodes in `watched` can be watched, and they must not be Q nodes. `stand_ins` run in
+    place of the nodes that they name, and are given the node before its arguments.
     """
 
-    def __init__(self, model: GraphModule, watched: Container[Node] = ()) -> None:
+    def __init__(
+        self, model: GraphModule, watched: Container[Node] = (), stand_ins: StandIns | None = None
+    ) -> None:
         # glibc keeps twice the largest block that was freed, if that is below 32 MiB. It would
         # otherwise return each sample's memory to the system, and fault it in again for the next.
         torch.empty(_KEPT_BYTES, dtype=torch.uint8)
-        self._watched = watched
+        self._watched, self._stand_ins = watched, stand_ins or {}
         super().__init__(model)
 
     def _function(self, node: Node) -> Callable[..., object]:
+        if node.name in self._stand_ins:
+            return partial(self._stand_ins[node.name], node)
         if name(node) == "dequantize_per_channel":
             return _weights
         if name(node) == "max_pool2d":

@@ -19,11 +19,12 @@ from torch.fx import GraphModule, Node
 
 from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import name
+from tosagen.pytorch.graphs.fast_running import StandIns
 from tosagen.quantization.allocate.modules import state_modules
 from tosagen.quantization.allocate.sources import Source, blame, noise_sources
 from tosagen.quantization.allocate.widening import Step, widening_steps
 from tosagen.quantization.judge.measuring import CLEAR_DB, Judge, Verdict
-from tosagen.quantization.noise import NOTICEABLE
+from tosagen.quantization.observe.attention import as_in_the_file
 from tosagen.quantization.observe.sensitivity import Sensitivity
 from tosagen.quantization.pipeline import Pipeline
 from tosagen.quantization.plan import Plan
@@ -48,8 +49,7 @@ class Trial:
     widening: Widening
     chosen: dict[str, Setting]
     model: GraphModule
-    coarse: list[str]
-    """The attention whose probabilities lose enough in one byte for the judge to round them."""
+    stand_ins: StandIns
     verdict: Verdict
     has_int4: bool
 
@@ -140,10 +140,9 @@ class Search:
     def _trial(self, widening: Widening) -> Trial:
         plan = self._allocate(chosen := self._settings.widened(self._graph, widening))
         has_int4 = any(site.largest < 127 for site in plan.annotation.weights.values())
-        coarse = [key for key, loss in plan.coarse.items() if loss.noise > NOTICEABLE]
-        model = self._pipeline.finish(plan)
-        verdict = self._judge.measure(model, coarse, own_weights=has_int4)
-        return Trial(widening, chosen, model, coarse, verdict, has_int4)
+        model, stand_ins = self._pipeline.finish(plan), as_in_the_file(plan.coarse)
+        verdict = self._judge.measure(model, stand_ins, own_weights=has_int4)
+        return Trial(widening, chosen, model, stand_ins, verdict, has_int4)
 
 
 def _next_count(

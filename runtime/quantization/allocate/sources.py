@@ -12,10 +12,13 @@ from torch.fx import Node
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import name, value
+from tosagen.pytorch.graphs.fast_running import StandIns
 from tosagen.pytorch.qdq.lookahead import readers
+from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.allocate.placement import Site
 from tosagen.quantization.noise import rounding_noise
-from tosagen.quantization.observe.sensitivity import Sensitivity, noise_of_inputs
+from tosagen.quantization.observe.attention import as_in_the_file
+from tosagen.quantization.observe.sensitivity import Sensitivity, measured_noise
 from tosagen.quantization.pipeline import Pipeline
 from tosagen.quantization.plan import Plan
 from tosagen.quantization.rounding.weights import plain_steps
@@ -75,11 +78,8 @@ def _of_tensors(
         for node, site in coarsest.items()
     }
     inputs = [node for node in noises if node.op == "placeholder" and not coarsest[node].hint.masks]
-    if expected := sum(noises[node] for node in inputs):
-        all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
-        known = {} if pipeline.samples.is_stream else pipeline.float_results.known
-        measured = noise_of_inputs(pipeline.model, pipeline.samples, known, all_qparams)
-        noises |= {node: noises[node] * max(measured / expected, 1.0) for node in inputs}
+    all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
+    noises |= _corrected({node: noises[node] for node in inputs}, pipeline, all_qparams, {})
     typed = {at for group in pipeline.ports if group.setting.dtype for at in group.outputs}
     ports = {
         port.group: (Change("outputs", module_of(y)), strictness[place])
@@ -125,9 +125,28 @@ def _of_weights(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[
 
 
 def _of_attention(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[Source]:
-    for node in (node for node in plan.model.graph.nodes if node.name in plan.coarse):
+    nodes = [node for node in plan.model.graph.nodes if node.name in plan.coarse]
+    noises = {node: found.tensors[node.name] * plan.coarse[node.name].error for node in nodes}
+    for node, noise in _corrected(noises, pipeline, {}, as_in_the_file(plan.coarse)).items():
         around = {Change("activations", module_of(node))}
         if pipeline.options.techniques.wide_attention:
             around.add(Change("probabilities", module_of(node)))
-        noise = found.tensors[node.name] * plan.coarse[node.name].error
         yield Source(node, "activations", noise, frozenset(around))
+
+
+def _corrected(
+    noises: dict[Node, float],
+    pipeline: Pipeline,
+    all_qparams: Mapping[str, QParams],
+    stand_ins: StandIns,
+) -> dict[Node, float]:
+    """Raise some estimates to what the model shows when it is run with those errors alone.
+
+    Gradients take errors to be independent. But all the pixels of a smooth region have one error,
+    and many rows of attention lose the same keys.
+    """
+    if not (expected := sum(noises.values())) or not (all_qparams or stand_ins):
+        return noises
+    known = pipeline.float_results.known
+    measured = measured_noise(pipeline.model, pipeline.samples, known, all_qparams, stand_ins)
+    return {node: noise * max(measured / expected, 1.0) for node, noise in noises.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import inf, isqrt, log10
@@ -16,12 +16,11 @@ from torch.utils._pytree import tree_leaves
 from tosagen.pytorch.accuracy import Accuracy, AccuracyMeter
 from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import is_float, name, value, varying_nodes
-from tosagen.pytorch.graphs.fast_running import FastRunner
+from tosagen.pytorch.graphs.fast_running import FastRunner, StandIns
 from tosagen.pytorch.graphs.lifting import copy_of
 from tosagen.pytorch.graphs.running import Sample
 from tosagen.pytorch.qdq.masks import hidden
 from tosagen.pytorch.streams import closed_loop, judged_outputs, stepwise
-from tosagen.quantization.observe.attention import attend_coarsely
 from tosagen.quantization.observe.hints import Masks
 from tosagen.quantization.observe.results import FloatResults
 from tosagen.quantization.observe.samples import MIN_SAMPLES, Ordered, progress
@@ -100,14 +99,14 @@ class Judge:
         self._known_places = list(map(results.index, nodes)) if is_known else []
 
     def measure(
-        self, quantized: GraphModule, coarse: Collection[str], own_weights: bool = False
+        self, quantized: GraphModule, stand_ins: StandIns, own_weights: bool = False
     ) -> Verdict:
-        """`coarse` names the attention whose probabilities are to be rounded as in the file.
+        """`stand_ins` run the nodes that the file computes less exactly than PyTorch does.
 
         With `own_weights`, the reference has the rounded weights too, so their noise is free.
         """
         reference = _with_float_activations(quantized) if own_weights else self._model
-        models = (quantized, coarse), (reference, ())
+        models = (quantized, stand_ins), (reference, {})
         runs = [_Run(*each, list(self._names), self.feedback) for each in models]
         analysis, tensors = MaskAnalysis(self._model.graph), _measured(self._model, [*self._names])
         masks = [analysis.of(node) for _, node in tensors]
@@ -139,32 +138,22 @@ class Judge:
         return {index: [known[index][at] for at in places] for index in known if places}
 
 
-class _RoundingRunner(FastRunner):
-    def __init__(self, model: GraphModule, watched: list[Node], coarse: Collection[str]) -> None:
-        self._coarse = coarse
-        super().__init__(model, watched)
-
-    def _function(self, node: Node) -> Callable[..., object]:
-        is_coarse = node.name in self._coarse
-        return partial(attend_coarsely, node) if is_coarse else super()._function(node)
-
-
 class _Run:
     """Runs a module in closed loop, and gives the tensors that are measured."""
 
     def __init__(
         self,
         model: GraphModule,
-        coarse: Collection[str],
+        stand_ins: StandIns,
         places: list[int],
         feedback: Mapping[int, int],
     ) -> None:
-        self._model, self._coarse, self._feedback = model, coarse, feedback
+        self._model, self._stand_ins, self._feedback = model, stand_ins, feedback
         self._nodes = [node for _, node in _measured(model, places)]
 
     @cached_property
     def _runner(self) -> FastRunner:
-        return _RoundingRunner(self._model, self._nodes, self._coarse)
+        return FastRunner(self._model, self._nodes, self._stand_ins)
 
     def over(self, samples: Iterator[Sample]) -> Iterator[list[torch.Tensor]]:
         seen: dict[Node, torch.Tensor] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,9 +14,14 @@ from torch.fx import Graph, Node, map_arg
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.aten.signatures import signature
 from tosagen.pytorch.graphs.editing import arguments, name, varying_nodes
+from tosagen.pytorch.graphs.fast_running import StandIns
 from tosagen.pytorch.graphs.running import Watcher
-from tosagen.pytorch.qdq.attention import STEPS
+from tosagen.pytorch.qdq.attention import STEPS, whole_steps
+from tosagen.quantization.noise import NOTICEABLE
 from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
+
+_LEAST_WEIGHTS = (0.5, 0.44, 0.38, 0.32)
+"""Those that are tried. Long rows need a low one, since all their errors would have one sign."""
 
 
 class Loss(NamedTuple):
@@ -23,6 +29,8 @@ class Loss(NamedTuple):
     """The power of the errors in attention's result."""
     noise: float
     """The same, relative to the result's usual power."""
+    least_weight: float
+    """The one that loses least."""
 
 
 class AttentionLoss:
@@ -32,7 +40,8 @@ class AttentionLoss:
         self.watchers = defaultdict[Node, list[Watcher]](list)
         self._varying = varying_nodes(graph)
         self._operands = defaultdict[Node, dict[Node, torch.Tensor]](dict)
-        self._powers = defaultdict[Node, torch.Tensor](lambda: torch.zeros(3))
+        self._errors = defaultdict[Node, list[torch.Tensor]](list)
+        self._signals = defaultdict[Node, list[torch.Tensor]](list)
         for node in graph.nodes:
             weighs = name(node) in ops.PRODUCTS and name(node.args[0]) in ops.SOFTMAXES
             if node in self._varying and (weighs or name(node) == ops.ATTENTION):
@@ -42,10 +51,12 @@ class AttentionLoss:
 
     def results(self) -> dict[str, Loss]:
         """By the name of the node."""
-        return {
-            node.name: Loss(float(error / count), float(error / signal))
-            for node, (error, signal, count) in self._powers.items()
-        }
+        losses = {}
+        for node, errors in self._errors.items():
+            error, best = torch.stack(errors).mean(0).min(0)
+            noise = error / torch.stack(self._signals[node]).mean()
+            losses[node.name] = Loss(float(error), float(noise), _LEAST_WEIGHTS[best])
+        return losses
 
     def _measure(self, node: Node, result: torch.Tensor) -> None:
         operands = self._operands[node]
@@ -54,24 +65,33 @@ class AttentionLoss:
             weights, values = _factors(
                 node, dict(zip(arguments(node), given, strict=True)), MIN_ROWS
             )
-            error = (_rounded(weights) - weights) @ values
-            signal = usual_mean((weights @ values).square().flatten())
-            self._powers[node] += torch.tensor([error.square().mean(), signal, 1])
+            exact = weights @ values
+            least = torch.tensor(_LEAST_WEIGHTS).view(-1, *[1] * exact.ndim)
+            errors = _weighed(weights, values, least) - exact
+            self._errors[node].append(errors.square().flatten(1).mean(1))
+            self._signals[node].append(usual_mean(exact.square().flatten()))
         for source in self._varying.intersection(operands):
             del operands[source]
 
 
-def attend_coarsely(node: Node, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """What the node gives in the file, if its probabilities have one byte."""
+def as_in_the_file(losses: Mapping[str, Loss]) -> StandIns:
+    """For the attention that loses enough to matter, functions that round its probabilities."""
+    noisy = (key for key, loss in losses.items() if loss.noise > NOTICEABLE)
+    return {key: partial(_attend, losses[key].least_weight) for key in noisy}
+
+
+def _attend(least: float, node: Node, *args: Any, **kwargs: Any) -> torch.Tensor:
     declared = signature(node.target)
     given = dict(zip(declared.names, declared.bind(args, kwargs), strict=True))
     weights, values = _factors(node, given, sys.maxsize)
-    return _rounded(weights) @ values
+    return _weighed(weights, values, least)
 
 
-def _rounded(weights: torch.Tensor) -> torch.Tensor:
-    terms = (weights / weights.amax(-1, keepdim=True) * STEPS).round_()
-    return terms.div_(terms.sum(-1, keepdim=True)).nan_to_num_()
+def _weighed(
+    weights: torch.Tensor, values: torch.Tensor, least: float | torch.Tensor
+) -> torch.Tensor:
+    terms = whole_steps(weights * (STEPS / weights.amax(-1, keepdim=True)), least)
+    return terms.div_(terms.sum(-1, keepdim=True)).nan_to_num_() @ values
 
 
 def _factors(node: Node, given: dict[str, Any], rows: int) -> tuple[torch.Tensor, torch.Tensor]:

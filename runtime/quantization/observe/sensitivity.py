@@ -18,6 +18,7 @@ from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Node
 
 from tosagen.pytorch.graphs.editing import is_float, is_plain_layer, value, varying_nodes
+from tosagen.pytorch.graphs.fast_running import FastRunner, StandIns
 from tosagen.pytorch.graphs.running import Runner, Watcher
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.noise import rounding_noise
@@ -87,19 +88,19 @@ class Sensitivity:
             self.weights[node.name] = self.weights[node.name] + powers @ squares
 
 
-def noise_of_inputs(
+def measured_noise(
     model: GraphModule,
     samples: Ordered,
     known: Mapping[int, Sequence[object]],
     all_qparams: Mapping[str, QParams],
+    stand_ins: StandIns,
 ) -> float:
-    """The noise at the outputs from rounding these inputs, given the float results of some samples.
+    """The noise at the outputs if these inputs are rounded, and these nodes have stand-ins.
 
-    Gradients can put it far too low, as they take the errors to be independent. Pixels lie on a
-    grid of their own, so all those of a smooth region have the same error.
+    `known` holds the float results of some samples. A step of a stream cannot be run by itself.
     """
-    noise, indices = 0.0, [index for index in samples.order[:MIN_SAMPLES] if index in known]
-    runner = Runner(model)
+    indices = [i for i in samples.order[:MIN_SAMPLES] if i in known and not samples.is_stream]
+    noise, runner = 0.0, FastRunner(model, (), stand_ins)
     for index in indices:
         inputs: list[Any] = list(samples.samples[index])
         for at, node in enumerate(model.graph.find_nodes(op="placeholder")):

@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from tosagen.errors import TosagenError
 from tosagen.pytorch.graphs.editing import arguments, is_plain_layer, name, value, varying_nodes
 from tosagen.pytorch.graphs.running import Watcher
-from tosagen.pytorch.qdq.attention import note_small_weights
+from tosagen.pytorch.qdq.attention import note_least_weight, note_small_weights
 from tosagen.pytorch.qdq.lookahead import destination
 from tosagen.pytorch.qdq.rows import note_coarsest_step
 from tosagen.quantization.allocate.annotation import Edge, WeightSite
@@ -69,6 +69,8 @@ class Rounding:
                 note_coarsest_step(node, qparams.scale / 2)
             if node.name in plan.second_bytes:
                 note_small_weights(node)
+            elif node.name in plan.coarse:
+                note_least_weight(node, plan.coarse[node.name].least_weight)
         return plan.model
 
     def weights(self, plan: Plan) -> dict[Edge, Rounded]:

@@ -25,7 +25,7 @@ from tosagen.lowering.maths import Array, Maths, Value
 from tosagen.lowering.maths.value import collapse
 from tosagen.lowering.registration import integer_lowering
 from tosagen.pytorch.aten import categories as ops
-from tosagen.pytorch.qdq.attention import has_small_weights
+from tosagen.pytorch.qdq.attention import has_small_weights, least_weight
 from tosagen.pytorch.qdq.lookahead import SoftmaxAhead
 
 _COARSEST_SCORE = 1 / 8
@@ -44,8 +44,8 @@ def weighted_sum(
     values = operand(m, values)
     precise = values.width != torch.int8
     with m.graph.attributed_to(weights.origin):
-        fine = has_small_weights(call.origin)
-        parts = [weights.terms_16(m)] if precise else weights.terms_8(m, fine)
+        fine, least = has_small_weights(call.origin), least_weight(call.origin)
+        parts = [weights.terms_16(m)] if precise else weights.terms_8(m, fine, least)
     mixed, *rest = (replace(_by_shared_head(m, p, values), fits_int16=False) for p in parts)
     for remainders in rest:
         mixed = combine(m, "ADD", mixed, remainders, mixed.scale)

@@ -26,12 +26,13 @@ from tosagen.lowering.integer.fixed_point.powers import inverse_root, logarithm
 from tosagen.lowering.maths import Maths
 from tosagen.lowering.registration import integer_lowering
 from tosagen.pytorch.aten import categories as ops
+from tosagen.pytorch.qdq.attention import STEPS, whole_steps
 from tosagen.pytorch.qdq.qparams import QParams
 
 _ONE = 32000
 """The code of 1.0 among 16-bit exponentials, which leaves room for a tangent to overshoot."""
-_CUTOFF_8, _CUTOFF_16 = log(2 * 255) + 0.05, log(2 * _ONE) + 0.25
-"""How far below its row's maximum a score is when its exponential rounds to zero."""
+_CUTOFF_16 = log(2 * _ONE) + 0.25
+"""How far below its row's maximum a score is when its 16-bit exponential rounds to zero."""
 _LONG_ROW = 128
 """In longer rows, terms too small for 16 bits can add up to something that matters."""
 
@@ -64,17 +65,21 @@ class Softmax(Quantized):
             gaps = gaps.saturated(m, 3 * offset)
         return combine(m, "ADD", gaps, offset) if offset else gaps
 
-    def terms_8(self, m: Maths, with_remainders: bool) -> list[Fixed]:
-        """The exponentials in int8, with each row's largest as 1, and their rounding errors."""
-        step = (_CUTOFF_16 if with_remainders else _CUTOFF_8) / 255
+    def terms_8(self, m: Maths, with_remainders: bool, least: float) -> list[Fixed]:
+        """The exponentials in int8, with each row's largest as 1, and their rounding errors.
+
+        One that is `least` of a step is rounded up.
+        """
+        step = (_CUTOFF_16 if with_remainders else log(STEPS / least) + 0.05) / 255
         step = self.scores.scale if self.scores.width == torch.int8 else step
         index = self.gaps(m).quantize(m, QParams.of(torch.int8, step, 127))
         qparams = QParams.covering(torch.int8, 0, 1)
-        entries = qparams.exact(index.decode(INT8_CODES).exp()).numpy()
-        parts = [Fixed(lookup(m, index.data, entries.round()), qparams)]
+        steps = index.decode(INT8_CODES).double().exp() * STEPS
+        whole = whole_steps(steps, least)
+        parts = [Fixed(lookup(m, index.data, whole.numpy() + qparams.zero_point), qparams)]
         if with_remainders:
             fine = QParams.of(torch.int8, qparams.scale / 254)
-            parts.append(Fixed(lookup(m, index.data, (entries - entries.round()) * 254), fine))
+            parts.append(Fixed(lookup(m, index.data, (steps - whole).numpy() * 254), fine))
         return parts
 
     def terms_16(self, m: Maths, power: float = 1.0) -> Fixed:

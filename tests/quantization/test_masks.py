@@ -198,3 +198,26 @@ def test_training_in_int16_keeps_the_ones_of_a_mask_exact():
     assert (
         sqnr(lower(export(convert_pt2e(prepared), inputs), INT16).run(*inputs), model(*inputs)) > 60
     )
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_mask_takes_no_precision_from_the_scores(whole, stored):
+    """The inputs are exact in int8, and one large channel makes the scores' worst case huge."""
+
+    def attend(q, k, v, keep):
+        if whole:
+            return F.scaled_dot_product_attention(q, k, v, keep, scale=1.0)
+        return (q @ k.mT + torch.where(keep, 0, LOWEST)).softmax(-1) @ v
+
+    torch.manual_seed(0)
+    q, k, v = (torch.randint(-16, 17, (1, 64, 64)) / 32 for _ in range(3))
+    q[..., 0], q[..., 1], k[..., 2], k[..., 3] = 127 / 32, -4, 127 / 32, -4
+    q[..., 2:4] = k[..., :2] = 0
+    exact = {"scale": 1 / 32, "zero_point": 0}
+    ports = {"inputs_0": exact, "inputs_1": exact, "output0": {"dtype": torch.int16}}
+    keep, modules = torch.rand(64, 64) < 0.9, {"": {"probabilities": torch.int16}}
+    model = Net(lambda m, *x: attend(*x, *[m.keep] * stored), keep=keep)
+    inputs = (q, k, v) if stored else (q, k, v, keep)
+    program = lower(quantize(model, inputs, ports=ports, modules=modules))
+    assert sqnr(program.run(*inputs), model(*inputs)) > 31

@@ -19,7 +19,7 @@ from tosagen.lowering.integer.lowerings.layers import (
     product_of,
     unquantized,
 )
-from tosagen.lowering.integer.lowerings.masks import additive_mask, limit_masks, visible_blocks
+from tosagen.lowering.integer.lowerings.masks import additive_mask, sum_of_scores, visible_blocks
 from tosagen.lowering.integer.lowerings.softmax import Softmax
 from tosagen.lowering.maths import Array, Maths, Value
 from tosagen.lowering.maths.value import collapse
@@ -136,8 +136,7 @@ def _attend(
         )
         reals = reals_of(bias)
         if reals is None or collapse(reals).any():
-            left, right = limit_masks(m, (scores, bias), SoftmaxAhead(), added=True)
-            scores = combine(m, "ADD", left, right)
+            scores = sum_of_scores(m, "ADD", (scores, bias), SoftmaxAhead())
     return weighted_sum(call, Softmax(scores, -1, call.origin), value, _rows_alive(m, attn_mask))
 
 

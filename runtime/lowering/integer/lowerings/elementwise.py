@@ -13,7 +13,7 @@ from tosagen.lowering.integer.fixed_point.arithmetic import align, combine, mult
 from tosagen.lowering.integer.fixed_point.constants import materialize, quantize, reals_of
 from tosagen.lowering.integer.fixed_point.fixed import Fixed, Real, RealTensor, power_above
 from tosagen.lowering.integer.fixed_point.powers import headroom, inverse_root, shift_left
-from tosagen.lowering.integer.lowerings.masks import limit_masks
+from tosagen.lowering.integer.lowerings.masks import sum_of_scores
 from tosagen.lowering.integer.lowerings.pointwise import as_scalar
 from tosagen.lowering.maths import Array, Maths, Value
 from tosagen.lowering.maths.value import collapse
@@ -49,8 +49,8 @@ def subtract(call: Call, a: Real, b: Real, /, alpha: float = 1) -> Fixed:
 def _sum(call: Call, op: OperatorName, a: Real, b: Real) -> Fixed:
     m = call.m
     if call.softmax_ahead and as_scalar(a) is None and as_scalar(b) is None:
-        a, b = limit_masks(m, (a, b), call.softmax_ahead, added=True)
-    elif call.destination is not None:
+        return sum_of_scores(m, op, (a, b), call.softmax_ahead)
+    if call.destination is not None:
         # An operand so large that the sum saturates can be smaller, and leave room for precision.
         a, b = (_saturate(m, x, call.destination.span + _reach(m, y)) for x, y in ((a, b), (b, a)))
     return combine(m, op, a, b)

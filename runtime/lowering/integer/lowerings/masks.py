@@ -9,8 +9,10 @@ from math import prod
 
 import torch
 
+from tosagen.generated.ops import OperatorName
+from tosagen.lowering.integer.fixed_point.arithmetic import combine
 from tosagen.lowering.integer.fixed_point.constants import materialize, reals_of
-from tosagen.lowering.integer.fixed_point.fixed import Fixed, Real, RealTensor
+from tosagen.lowering.integer.fixed_point.fixed import Fixed, Real, RealTensor, power_above
 from tosagen.lowering.maths import Array, Maths
 from tosagen.lowering.maths.value import collapse
 from tosagen.pytorch.qdq.lookahead import SoftmaxAhead
@@ -52,6 +54,34 @@ def limit_masks(m: Maths, operands: Sequence[Real], ahead: SoftmaxAhead, added: 
     if not _one_dwarfs_another([_bounds(m, x) for x in limited]):
         return limited
     return [_in_32_bits(m, x) if reals_of(x) is None else x for x in limited]
+
+
+def sum_of_scores(
+    m: Maths, op: OperatorName, operands: Sequence[Real], ahead: SoftmaxAhead
+) -> Fixed:
+    """ADD or SUB on the way to a softmax.
+
+    A mask must reach across the scores' whole range, which triples that of the sum. If the masked
+    scores are lost anyway, they saturate as the sum is narrowed, and leave the codes to the rest.
+    """
+    total = combine(m, op, *limit_masks(m, operands, ahead, added=True))
+    masks = [x for x in operands if _unmasked_bounds(m, x) != _bounds(m, x)]
+    if not (
+        total.fits_int16 and ahead.is_last and masks and all(_loses_scores(m, x) for x in masks)
+    ):
+        return total
+    reach = sum(max(map(abs, _unmasked_bounds(m, x))) for x in operands) + MASK_MARGIN / ahead.gain
+    ratio = power_above(min(reach / total.scale, total.peak) / 32767)
+    return replace(total.recode(m, QParams.of(torch.int16, total.scale * ratio)), fits_int16=True)
+
+
+def _loses_scores(m: Maths, x: Real) -> bool:
+    """Whether a mask is so large that float32 loses every score which it hides."""
+    kept, reals = _unmasked_bounds(m, x), reals_of(x)
+    if reals is None:
+        return materialize(m, x).scale >= SURELY_MASKED
+    sizes = collapse(reals).abs()
+    return bool(((sizes <= max(map(abs, kept))) | (sizes >= SURELY_MASKED)).all())
 
 
 def additive_mask(m: Maths, keep: Array) -> RealTensor:

@@ -32,3 +32,31 @@ def test_a_watched_tensor_is_not_overwritten():
     watchers = {node: [seen.append] for node in model.graph.nodes if node.name == "linear"}
     ((y,),) = FastRunner(model, watchers).run([[x]], watchers)
     assert seen[0].equal(layer(x)) and y.equal(layer(x).relu())
+
+
+class Strided(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x).as_strided((4, 50), (7, 3))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.Linear(96, 80), (3, 40, 96)),
+        (lambda: nn.Linear(96, 80, bias=False), (40, 96)),
+        (lambda: nn.Conv2d(6, 16, (3, 2), (2, 1), (1, 0), (1, 2), 2), (3, 6, 40, 40)),
+        (lambda: nn.Conv2d(16, 32, 3, groups=16, bias=False), (3, 16, 20, 20)),
+        (lambda: nn.Conv2d(1, 64, 1), (3, 1, 40, 40)),
+        (lambda: nn.Sequential(nn.Conv2d(8, 8, 3), nn.MaxPool2d(2), nn.Flatten()), (3, 8, 20, 20)),
+        (lambda: Strided(8, 8, 3), (3, 8, 20, 20)),
+    ],
+)
+@torch.no_grad()
+def test_a_large_layer_gives_pytorchs_values_at_any_size_and_strides(layer, shape):
+    torch.manual_seed(0)
+    module, x = layer().eval(), torch.randn(shape)
+    sizes = [{0: torch.export.Dim.AUTO}]
+    model = unlift(torch.export.export(module, (x,), dynamic_shapes=sizes))
+    inputs = [x, x[:2], x.mT.contiguous().mT, *[x[:0]] * (type(module) is not Strided)]
+    for (got,), each in zip(FastRunner(model).run([y] for y in inputs), inputs, strict=True):
+        torch.testing.assert_close(got, module(each))

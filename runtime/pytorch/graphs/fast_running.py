@@ -12,6 +12,7 @@ from torch.nn.functional import hardtanh_
 
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import name
+from tosagen.pytorch.graphs.onednn import fast_layer
 from tosagen.pytorch.graphs.running import Runner
 
 _KEPT_BYTES = 31 * 2**20
@@ -24,10 +25,11 @@ _Product = Callable[[torch.Tensor, float], torch.Tensor]
 
 
 class FastRunner(Runner):
-    """Gives a `Runner`'s results, if any Q and DQ nodes are `quantize`'s.
+    """Gives a `Runner`'s results to within float32's rounding.
 
-    Only the nodes in `watched` can be watched, and they must not be Q nodes. `stand_ins` run in
-    place of the nodes that they name, and are given the node before its arguments.
+    Any Q and DQ nodes must be `quantize`'s. Only the nodes in `watched` can be watched, and they
+    must not be Q nodes. `stand_ins` run in place of the nodes that they name, and are given the
+    node before its arguments.
     """
 
     def __init__(
@@ -37,6 +39,9 @@ class FastRunner(Runner):
         # otherwise return each sample's memory to the system, and fault it in again for the next.
         torch.empty(_KEPT_BYTES, dtype=torch.uint8)
         self._watched, self._stand_ins = watched, stand_ins or {}
+        # oneDNN gives channels last, and `as_strided` would read other elements of those.
+        is_strided = any(name(node).startswith("as_strided") for node in model.graph.nodes)
+        self._has_onednn = torch.backends.mkldnn.is_available() and not is_strided
         super().__init__(model)
 
     def _function(self, node: Node) -> Callable[..., object]:
@@ -44,8 +49,8 @@ class FastRunner(Runner):
             return partial(self._stand_ins[node.name], node)
         if name(node) == "dequantize_per_channel":
             return _weights
-        if name(node) == "max_pool2d":
-            return _max_pool
+        if self._has_onednn and (layer := fast_layer(node)):
+            return layer
         if _is_paired(node):
             return partial(_rounded, torch.Tensor.mul_ if self._may_overwrite(node) else torch.mul)
         if node.target in _IN_PLACE and self._may_overwrite(node):
@@ -81,11 +86,3 @@ def _weights(
 ) -> torch.Tensor:
     """Weights have no zero point, which PyTorch would subtract in 64 bits."""
     return codes.float().mul_(scales.view(-1, *[1] * (codes.ndim - 1 - axis)))
-
-
-def _max_pool(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """PyTorch has vectorised it only for channels last, where it is twenty times as fast."""
-    if x.ndim != 4 or not x.is_contiguous():
-        return torch.max_pool2d(x, *args, **kwargs)
-    moved = x.contiguous(memory_format=torch.channels_last)
-    return torch.max_pool2d(moved, *args, **kwargs).contiguous()

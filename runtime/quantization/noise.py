@@ -27,12 +27,14 @@ PRICE = 7e-4
 """The noise that a change must remove to be worth any cycles, and again for each layer's worth."""
 NOTICEABLE = PRICE / 5
 """Less noise than this is not worth the time to measure or remove it, even for no cycles."""
-SLIGHT = 1 / 32
+_SLIGHT = 1 / 32
 _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
 _CREST = 4.5
 """Sums of many random terms stay within about this many times their RMS."""
-_SOFTMAX_PASSES = 8
+_SOFTMAX_PASSES, _TRANSPOSES = 4, 6
+"""Attention moves its operands and its result into the layout of its products and back."""
+_RESCALE_PASSES = 12
 _MAX_ROWS = 256
 """A layer's noise is estimated from about this many of its output channels."""
 
@@ -47,7 +49,8 @@ class Costs:
     """Estimates of a graph's cycles, in units of one pass over one element."""
 
     def __init__(self, graph: Graph, spec: TosaSpecification) -> None:
-        self._products_at_once = spec.tuning.input_lanes * spec.tuning.output_lanes
+        self._lanes = spec.tuning.input_lanes
+        self._products_at_once = self._lanes * spec.tuning.output_lanes
         layers = [self.of(node) for node in graph.nodes if name(node) in ops.MULTIPLIERS]
         self._graph = graph
         self._layer = sum(layers) / len(layers) if layers else 0.0
@@ -62,19 +65,24 @@ class Costs:
         if kind in ops.VIEWS or not isinstance(value(node), torch.Tensor):
             return 1
         if kind == ops.ATTENTION:
-            scores = _size(value(node).shape[:-1]) * _size(value(node.args[1]).shape[-2:-1])
-            return 1 + scores * _SOFTMAX_PASSES
+            products = 2 * self.of_products(_scores(node), _size(value(node).shape[-1:]))
+            return products + _scores(node) + _TRANSPOSES * elements(node)
         if kind in ops.CONVOLUTIONS or kind == "linear":
-            return self.of_products(elements(node), _size(value(node.args[1]).shape[1:]))
+            channels, *taps = value(node.args[1]).shape[1:] or [1]
+            lanes = -(-optimization_hint(channels) // self._lanes) * self._lanes  # Some may idle.
+            return self.of_products(elements(node), lanes * _size(taps))
         if kind in ops.PRODUCTS:
             return self.of_products(elements(node), _size(value(node.args[0]).shape[-1:]))
         return 1 + elements(node) * (_SOFTMAX_PASSES if kind in ops.SOFTMAXES else 1)
 
     def of_second_byte(self, attention: Node) -> float:
-        """One more table over its scores, and one more product with its values."""
-        rows, keys = value(attention).shape[:-1], value(attention.args[1]).shape[-2:-1]
-        scores = _size(rows) * _size(keys)
-        return scores + self.of_products(scores, _size(value(attention).shape[-1:]))
+        """Two passes of tables over its scores, and another product with its values."""
+        scores = _scores(attention)
+        return 2 * scores + self.of_products(scores, _size(value(attention).shape[-1:]))
+
+    def of_wide_weights(self, layer: Node) -> float:
+        """It runs again, perhaps in 16 bits, and slow RESCALEs bring the two sums to one scale."""
+        return 2 * self.of(layer) + _RESCALE_PASSES * elements(layer)
 
     def of_products(self, count: int, depth: int) -> float:
         return 1 + count * (1 + depth / self._products_at_once)
@@ -82,7 +90,7 @@ class Costs:
     def price(self, cost: float) -> float:
         """The noise that a cost is worth. Only one that is slight beside a layer's is cheap."""
         layers = cost / (self._layer or cost)
-        return PRICE * (min(layers / SLIGHT, 1.0) + layers)
+        return PRICE * (min(layers / _SLIGHT, 1.0) + layers)
 
     def pays(self, before: float, after: float, cost: float) -> bool:
         """Whether lowering the noise from `before` to `after` is worth a cost."""
@@ -91,6 +99,10 @@ class Costs:
 
 def elements(node: Node) -> int:
     return _size(value(node).shape)
+
+
+def _scores(attention: Node) -> int:
+    return _size(value(attention).shape[:-1]) * _size(value(attention.args[1]).shape[-2:-1])
 
 
 def _size(shape: Collection[int]) -> int:

@@ -19,6 +19,7 @@ from tosagen.tosa.targets.specification import TosaSpecification
 
 FOLDED = "tosagen_folded"
 """In a layer's metadata: the module stack of the batch norm that was folded into it."""
+_STACKS = "nn_module_stack", FOLDED
 INT4: torch.dtype = torch.int4  # type: ignore[attr-defined]
 LARGEST_CODES = {INT4: 7, torch.int8: 127, torch.int16: 127 * 256}
 """For each type of weights. Those of 16 bits are applied a byte at a time."""
@@ -83,7 +84,7 @@ class Settings:
         self.default, self._spec = _checked(default, spec), spec
         if default.activations == torch.int16:
             self._require_int16()
-        self._default_is_chosen = chosen
+        self._default_is_chosen, self._found = chosen, dict[object, Setting]()
         self._chosen = {
             _key(module): chosen or not isinstance(changes, Mapping) or "activations" in changes
             for module, changes in modules.items()
@@ -96,6 +97,7 @@ class Settings:
     def overridden(self, modules: Mapping[str, Setting]) -> Settings:
         """These settings, with more modules' own."""
         result = copy(self)
+        result._found = {}
         result._overrides = self._overrides | {_key(path): s for path, s in modules.items()}
         return result
 
@@ -126,8 +128,11 @@ class Settings:
     def of(self, node: Node) -> Setting:
         if not self._overrides:
             return self.default
-        matches = (self._overrides[key] for key in _keys(node) if key in self._overrides)
-        return next(matches, self.default)
+        stacks = tuple(tuple(node.meta.get(key, {}).values()) for key in _STACKS)
+        if stacks not in self._found:
+            matches = (self._overrides[key] for key in _keys(node) if key in self._overrides)
+            self._found[stacks] = next(matches, self.default)
+        return self._found[stacks]
 
     def mark_nodes(self, graph: Graph) -> set[tuple[str, str]]:
         """Make a module of each node that an override names, so that its rewrites inherit that.
@@ -183,7 +188,7 @@ def _key(module: str | type) -> tuple[str, str]:
 
 
 def _keys(node: Node) -> Iterator[tuple[str, str]]:
-    stacks = (node.meta.get(key, {}) for key in ("nn_module_stack", FOLDED))
+    stacks = (node.meta.get(key, {}) for key in _STACKS)
     for path, kind in (module for stack in stacks for module in reversed(stack.values())):
         yield "path", path
         yield ("class", kind) if isinstance(kind, str) else _key(kind)

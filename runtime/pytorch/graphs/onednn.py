@@ -35,6 +35,12 @@ def fast_layer(node: Node) -> Callable[..., object] | None:
     return _linear if weight.ndim == 2 <= result.ndim and is_usual else None
 
 
+def products_of_rows(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """`a @ b.T`, for large float32 matrices."""
+    result: torch.Tensor = _linear(a, b) if torch.backends.mkldnn.is_available() else a @ b.T
+    return result
+
+
 def _linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
     """PyTorch's own goes through MKL, which on AMD's processors takes twice as long."""
     bias = None if bias is None else bias.contiguous()

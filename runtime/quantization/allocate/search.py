@@ -77,9 +77,9 @@ class Search:
         if sources and not any(source.noise for source in sources):
             _LOG.warning("The model has no gradient, so its modules are widened by cost alone.")
             sources = [replace(source, noise=1.0) for source in sources]
-        costs, negligible = self._pipeline.costs, _noise(self._goal + CLEAR_DB)
-        steps = widening_steps(plan, sources, costs, is_allowed, negligible)
-        total = sum(source.noise for source in sources)
+        costs, total = self._pipeline.costs, sum(source.noise for source in sources)
+        allowance = total * _noise(self._goal - best.verdict.likely_db)
+        steps = widening_steps(plan, sources, costs, is_allowed, allowance)
         found, trials = {0: best.verdict.likely_db}, [self.plain, best]
         while (count := _next_count(steps, total, found, self._goal, costs.total)) is not None:
             trial = self._trial(start.union(*(step.changes for step in steps[:count])))

@@ -12,9 +12,12 @@ import torch
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import name
 from tosagen.quantization.allocate.sources import Source
-from tosagen.quantization.noise import SLIGHT, Costs, elements
+from tosagen.quantization.noise import Costs, elements
 from tosagen.quantization.plan import Plan
 from tosagen.quantization.settings import Change, Widening, module_of
+
+_UNCOMPENSATED, _UNWIDENED = 1 / 64, 1 / 4
+"""The quietest weights may keep such shares of the allowed noise, which saves time and memory."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,11 @@ def widening_steps(
     sources: list[Source],
     estimates: Costs,
     is_allowed: Callable[[Change], bool],
-    negligible: float,
+    allowance: float,
 ) -> list[Step]:
-    """Steps that together make every allowed change.
+    """Steps that together make every allowed change. The goal leaves an `allowance` of noise.
 
-    Wider weights also take memory, so those with no more than `negligible` noise in all stay.
+    Compensation costs no cycles, and so comes first.
     """
     costs = defaultdict[Change, float](float)
     for node in plan.annotation.placement.nodes:
@@ -44,29 +47,39 @@ def widening_steps(
         if plan.settings.of(node).activations == torch.int8:
             costs[Change("activations", module)] += cost
         if name(node) in ops.MULTIPLIERS:
-            costs[Change("weights", module)] += 2 * cost
-            costs[Change("compensated", module)] += SLIGHT * cost  # It takes only time.
+            costs[Change("weights", module)] += estimates.of_wide_weights(node)
         if node.name in plan.coarse:
             costs[Change("probabilities", module)] += estimates.of_second_byte(node)
     for source in sources:
         costs.update({c: elements(source.node) for c in source.around if c.field == "outputs"})
-    quiet = _quiet_weights(sources, negligible)
-    allowed = {change: cost for change, cost in costs.items() if is_allowed(change)}
-    usable = (replace(s, around=s.around.intersection(allowed) - quiet) for s in sources)
-    steps = _greedy([s for s in usable if s.around and s.needed <= allowed.keys()], allowed)
+    careful = frozenset(_noisiest(sources, "compensated", allowance * _UNCOMPENSATED))
+    removed = sum(source.noise for source in sources if source.around & careful)
+    steps = [Step(careful, removed, 0.0)] if careful else []
+    wider = _noisiest(sources, "weights", allowance * _UNWIDENED)
+    allowed = {
+        change: cost
+        for change, cost in costs.items()
+        if is_allowed(change) and (change.field != "weights" or change in wider)
+    }
+    usable = (
+        replace(source, around=source.around.intersection(allowed))
+        for source in sources
+        if not source.around & careful and source.needed <= allowed.keys()
+    )
+    steps += _greedy([source for source in usable if source.around], allowed)
     made = {change for step in steps for change in step.changes}
     rest = (change for change in allowed if change.field == "activations" and change not in made)
     return steps + [Step(frozenset([change]), 0.0, allowed[change]) for change in rest]
 
 
-def _quiet_weights(sources: list[Source], most: float) -> set[Change]:
+def _noisiest(sources: list[Source], field: str, most: float) -> set[Change]:
+    """The fewest changes of one kind, if the others may leave so much noise."""
     noises = Counter[Change]()
     for source in sources:
-        if source.kind == "weights" and len(source.around) == 1:
-            noises.update(dict.fromkeys(source.around, source.noise))
+        noises.update({change: source.noise for change in source.around if change.field == field})
     rising = noises.most_common()[::-1]
     totals = zip(rising, accumulate(noise for _, noise in rising), strict=True)
-    return {change for (change, _), total in totals if total <= most}
+    return {change for (change, _), total in totals if total > most}
 
 
 def _greedy(sources: list[Source], costs: Mapping[Change, float]) -> list[Step]:

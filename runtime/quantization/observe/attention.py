@@ -100,14 +100,16 @@ def _factors(node: Node, given: dict[str, Any], rows: int) -> tuple[torch.Tensor
     some = slice(None, None, max(first.shape[-2] // rows, 1) if first.ndim > 1 else 1)
     if name(node) != ops.ATTENTION:
         return torch.atleast_2d(first)[..., some, :], second
-    shape, mask = (first.shape[-2], second.shape[-2]), given["attn_mask"]
+    shape, mask, values = (first.shape[-2], second.shape[-2]), given["attn_mask"], given["value"]
+    if given["enable_gqa"]:
+        repeated = (
+            x.repeat_interleave(first.shape[-3] // x.shape[-3], -3) for x in (second, values)
+        )
+        second, values = repeated
+    scale = first.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
+    scores = first[..., some, :] * scale @ second.mT
     mask = torch.ones(shape, dtype=torch.bool).tril() if given["is_causal"] else mask
     if mask is not None:
         mask = mask.expand(*mask.shape[:-2], *shape)[..., some, :]
-        mask = torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
-    given |= {"query": first[..., some, :], "attn_mask": mask, "is_causal": False}
-    _, weights = torch.ops.aten._scaled_dot_product_attention_math(**given)
-    values = given["value"]
-    if given["enable_gqa"]:
-        values = values.repeat_interleave(weights.shape[-3] // values.shape[-3], -3)
-    return weights, values
+        scores = scores.where(mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+    return scores.softmax(-1).nan_to_num_(0.0), values

@@ -10,13 +10,14 @@ from math import ceil, prod
 
 import torch
 
+from tosagen.pytorch.graphs.onednn import products_of_rows
 from tosagen.quantization.observe.statistics import row_weights
 from tosagen.quantization.rounding.weights import Rounded
 
 _BLOCK = 64
 """This many inputs are rounded before their errors reach the rest, in one matrix product."""
 _BAND = 256
-"""A matrix product is fast once it has about this many rows, and sums this many terms."""
+"""A matrix product is fast once it has about this many rows, and sums a few times as many terms."""
 _MIN_DAMPING = 0.01
 _WINDOWS = 4
 """A large image gives about this many windows for each of a filter's weights."""
@@ -38,15 +39,16 @@ class Moments:
         rows = (self._windows(x) if self._kernel else x).reshape(-1, len(self._sums))
         self._pending.append(rows * row_weights(rows.square().sum(1)).sqrt_()[:, None])
         self._count += len(rows)
-        if sum(map(len, self._pending)) >= _BAND:
+        if sum(map(len, self._pending)) >= 4 * _BAND:
             self._add_pending()
 
     def _add_pending(self) -> None:
         """The sums are symmetric, so only the bands from the diagonal on are kept."""
-        if self._pending:
-            rows, self._pending = torch.cat(self._pending), []
+        if any(map(len, self._pending)):
+            columns, self._pending = torch.cat([rows.T for rows in self._pending], 1), []
             for at in range(0, len(self._sums), _BAND):
-                self._sums[at : at + _BAND, at:].addmm_(rows[:, at : at + _BAND].T, rows[:, at:])
+                band = products_of_rows(columns[at : at + _BAND], columns[at:])
+                self._sums[at : at + _BAND, at:] += band
 
     def _windows(self, x: torch.Tensor) -> torch.Tensor:
         """Some of a convolution's windows that need no padding, with its filters' axes last."""

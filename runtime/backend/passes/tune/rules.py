@@ -21,13 +21,14 @@ _MIN_ROWS = 64
 def lone_rescale(r: Rewriter, rescale: ops.Rescale) -> Tensor | None:
     """An NPU rescales a sum for free as it writes it, but only if nothing else reads that sum.
 
-    A RESCALE of int32 that stands alone takes ten times as long as a MUL with the same result.
+    Nor can it take a 16-bit table's result to int8. A RESCALE of int32 that stands alone takes up
+    to ten times as long as a MUL with the same result.
     """
     x, dtype = rescale.input, rescale.output.dtype
-    if not isinstance(x.producer, ops.Add | ops.Sub | ops.Mul) or prod(x.shape) < _MIN_ELEMENTS:
-        return None
+    is_shared = isinstance(x.producer, ops.Add | ops.Sub | ops.Mul) and r.uses(x) > 1
+    is_entry = isinstance(x.producer, ops.Table) and (x.dtype, dtype) == (DType.INT32, DType.INT8)
     plain = rescale.scale32 and not rescale.per_channel and rescale.rounding_mode == "SINGLE_ROUND"
-    if not plain or r.uses(x) == 1:
+    if not (plain and (is_shared or is_entry)) or prod(x.shape) < _MIN_ELEMENTS:
         return None
     product = r.raw.mul(x, r.widen(rescale.multiplier[0], x.rank), shift=rescale.shift[0])
     if dtype == DType.INT32:

@@ -33,9 +33,8 @@ _SUM_BITS = 30
 
 def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fixed:
     """Bring each run of `length` elements to a mean square of 1."""
-    short = length <= _MAX_INT16_LENGTH and call.origin in call.analysis.among_8_bits
-    m, shape, precise = call.m, x.shape, not (x.fits_int16 and (short or x.width == torch.int8))
-    precise |= length > _MAX_INT16_LENGTH
+    m, shape, precise = call.m, x.shape, not x.fits_int16 or length > _MAX_INT16_LENGTH
+    is_coarse, is_int8 = call.origin in call.analysis.among_8_bits, x.width == torch.int8
     x = x.compact(m)
     if shape[-1:] != (length,):
         x = x.moved(m.reshape(x.data, (-1, length)))
@@ -59,10 +58,12 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
         terms = multiply(m, deviations, deviations).at(m, step)
         sums = m.sum(terms.data, -1, True) + max(round(eps * length / step), 1)
         squares = Fixed.within(m.value(sums), step, 0, 1, 2**31 - 1)
-    inverse = inverse_root(m, squares.times(1 / length), 2, precise, deviations, call.destination)
+    fine_root = precise or not (is_coarse or is_int8)
+    inverse = inverse_root(m, squares.times(1 / length), 2, fine_root, deviations, call.destination)
     y = multiply(m, deviations, inverse, reach=1.25 * sqrt(length))
     # Every row now has one size, so among 8-bit layers 16 bits are enough again.
-    return replace(y.moved(m.reshape(y.data, shape)), fits_int16=short or not precise)
+    short = length <= _MAX_INT16_LENGTH and (is_coarse or not fine_root)
+    return replace(y.moved(m.reshape(y.data, shape)), fits_int16=short)
 
 
 def _precise_squares(m: Maths, x: Fixed, reach: float, eps: float) -> tuple[Fixed, Fixed]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
+from tosagen.lowering.integer.fixed_point.arithmetic import combine
 from tosagen.lowering.integer.fixed_point.fixed import (
     Fixed,
     Function,
@@ -36,6 +37,9 @@ _INT16_GRID = torch.arange(-32768, 32769, dtype=torch.float64)
 _SAMPLING = 65536 // (len(INT16_SAMPLES) - 1)
 _MAX_INTERPOLATION_ERROR = 64
 """In int16 steps. A function with a pole or a jump passes it, and is not interpolated."""
+_SPARE_STEPS = 8
+"""Among 8-bit layers, an error of so many int16 steps is not worth a second table."""
+_ZOOMS = (64, 32, 16, 8)
 _COMPUTED = WeakKeyDictionary[TosaGraph, dict[Hashable, object]]()
 
 _T = TypeVar("_T")
@@ -158,12 +162,10 @@ class PendingTable(Quantized):
         def samples() -> Doubles:
             return steps((_INT16_GRID - x.zero_point) * stride).numpy()
 
-        table, offset, worst = once(
-            (x.tight, stride), lambda: _fitted(m, samples(), reached, least, most, gain / 2)
-        )
+        fit = once((x.tight, stride), lambda: _fitted(m, samples(), reached, least, most, gain / 2))
         # A quantisation with few codes, such as a mask's, cannot be off by even one.
         allowed = min(_MAX_INTERPOLATION_ERROR, (most - least) / 4)
-        if worst > allowed:
+        if fit.worst > allowed:
             codes = (
                 np.rint(samples()[:-1].clip(least, most) / gain).astype(np.int64)
                 + qparams.zero_point
@@ -174,29 +176,64 @@ class PendingTable(Quantized):
             return y.restated(scale=qparams.scale, zero_point=qparams.zero_point).quantize(
                 m, qparams
             )
-        y = interpolate(m, x.data, table, qparams.scale / gain)
-        return y.restated(zero_point=round(-offset * qparams.scale / gain / y.scale)).quantize(
-            m, qparams
-        )
+        y = interpolate(m, x.data, fit.table, qparams.scale / gain)
+        y = y.restated(zero_point=round(-fit.offset * qparams.scale / gain / y.scale))
+        harmless = gain * (_SPARE_STEPS if source.fits_int16 and gain == 1 else 1)
+        if not x.zero_point and (bend := _bend(m, fit.errors, harmless, gain / 2)):
+            zoom, rest = bend
+            near = x.recode(m, QParams.of(torch.int16, x.scale / zoom))
+            y = combine(m, "ADD", y, interpolate(m, near.data, rest, qparams.scale / gain))
+        return y.quantize(m, qparams)
+
+
+class _Fit(NamedTuple):
+    table: Doubles
+    """What to interpolate."""
+    offset: int
+    """What to add to that."""
+    errors: Doubles
+    """At each int16 code. Those that are never reached have none."""
+    worst: float
 
 
 def _fitted(
     m: Maths, samples: Doubles, reached: slice, least: int, most: int, enough: float
-) -> tuple[Doubles, int, float]:
-    """What to interpolate for the result at each int16 code, what to add to it, and the error."""
+) -> _Fit:
+    """`samples` has the result at each int16 code."""
     exact = samples.clip(least, most)
 
-    def fit(values: Doubles, offset: int) -> tuple[Doubles, int, float]:
-        table = values[::_SAMPLING].copy()
-        errors = (interpolated(m, table) + offset).clip(least, most) - exact[:-1]
-        return table, offset, float(np.abs(errors[reached]).max())
+    def fit(values: Doubles, offset: int) -> _Fit:
+        table, errors = values[::_SAMPLING].copy(), np.zeros(len(values) - 1)
+        errors[reached] = ((interpolated(m, table) + offset).clip(least, most) - exact[:-1])[
+            reached
+        ]
+        return _Fit(table, offset, errors, float(np.abs(errors).max()))
 
-    if (plain := fit(exact, 0))[2] <= enough:
+    if (plain := fit(exact, 0)).worst <= enough:
         return plain
     # Saturation makes a corner. Centring the table lets it come after the lookup instead.
     middle = round((exact.min() + exact.max()) / 2)
     centred = fit((samples - middle).clip(-32768, 32767), middle)
-    return centred if centred[2] < plain[2] / 2 else plain
+    return centred if centred.worst < plain.worst / 2 else plain
+
+
+def _bend(m: Maths, errors: Doubles, harmless: float, enough: float) -> tuple[int, Doubles] | None:
+    """A second table that mends the first near zero, and how many times finer its codes are.
+
+    A GELU whose input has rare peaks bends between two entries, just where most values lie.
+    """
+    for zoom in _ZOOMS:
+        reach = 32768 // zoom
+        quarters = np.abs(errors[32768 - 2 * reach : 32768 + 2 * reach]).reshape(4, -1).max(1)
+        if (worst := quarters[1:3].max()) > harmless and quarters[[0, 3]].max() <= max(
+            enough, worst / 8
+        ):
+            near = errors[32768 - reach : 32769 + reach]
+            rest = -near[:: _SAMPLING // zoom]
+            rest[[0, -1]] = 0  # All the codes further out read these.
+            left = interpolated(m, rest)[::zoom] + near[:-1]
+            return (zoom, rest) if np.abs(left).max() < worst / 2 else None
+    return None
 
 
 def _listed(m: Maths, x: Fixed, entries: Integers, qparams: QParams) -> Fixed:

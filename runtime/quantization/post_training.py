@@ -137,7 +137,9 @@ class PostTraining:
         ).widening and best.verdict.sqnr_db >= judge.goal:
             refused = self._refused_modules(best)
             blamed = with_neighbours(graph, refused and refused - self._refused_modules(plain))
-            if blamed.isdisjoint(path for field, path in best.widening if field == "activations"):
+            if blamed.isdisjoint(
+                path for field, path in best.widening if field in ("activations", "weights")
+            ):
                 break
             unsupported |= blamed
         if best.verdict.sqnr_db < judge.goal:

@@ -111,6 +111,24 @@ def test_whatever_else_reads_a_stream_gets_its_own_values(ending):
     assert sqnr(lowered(model, samples).run(samples[0]), model(samples[0])) > 25
 
 
+def test_two_streams_may_start_from_one_tensor():
+    def forward(m, x):
+        y = m.norm(x)
+        return m.left(x + m.first(y)), m.right(x - m.second(y))
+
+    layers = {key: nn.Linear(WIDTH, WIDTH) for key in ("first", "second")}
+    model, samples = (
+        Net(forward, norm=Block(nn.LayerNorm).norm, left=stack(), right=stack(), **layers),
+        spiky(),
+    )
+    assert sqnr(lowered(model, samples).run(samples[0]), model(samples[0])) > 30
+
+
+def test_an_embedding_that_is_also_returned_keeps_an_int8_port():
+    model = Net(lambda m, x: (m.blocks(y := x.tanh()), y.flatten()), blocks=stack())
+    assert {port.dtype for port in lowered(model, spiky()).outputs} == {torch.int8}
+
+
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_pytorchs_own_encoder_is_followed_through_its_views(batch_first):
     layer = nn.TransformerEncoderLayer(WIDTH, 4, 64, batch_first=batch_first, norm_first=True)

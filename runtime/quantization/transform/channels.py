@@ -88,6 +88,13 @@ def tied_embeddings(layer: Node) -> list[Node]:
     return [user for user in layer.all_input_nodes[1].users if user is not layer]
 
 
+def origin_of(x: Node) -> Node:
+    """The node that computes what `x` shows."""
+    while name(x) in ops.VIEWS:
+        x = x.all_input_nodes[0]
+    return x
+
+
 def example_shape(node: Node) -> list[int]:
     """The shape, at the sizes of the export's example if it is dynamic."""
     return [optimization_hint(size) for size in value(node).shape]

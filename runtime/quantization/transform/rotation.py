@@ -13,13 +13,12 @@ from math import log, pi, sqrt
 import torch
 from torch.fx import Node
 
-from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import Rewriter, name, value
 from tosagen.quantization.allocate.annotation import WeightSite
 from tosagen.quantization.noise import Costs
 from tosagen.quantization.pins import Pin, Pins
 from tosagen.quantization.rounding.weights import round_weights
-from tosagen.quantization.transform.channels import example_shape, store, tied_embeddings
+from tosagen.quantization.transform.channels import example_shape, origin_of, store, tied_embeddings
 
 aten = torch.ops.aten
 _BLOCK = 64
@@ -85,13 +84,6 @@ def _rotate_back(layer: Node, rotation: torch.Tensor) -> None:
 
 def in_blocks(rows: torch.Tensor, rotation: torch.Tensor) -> torch.Tensor:
     return (rows.reshape(-1, len(rotation)) @ rotation.T).view(rows.shape)
-
-
-def origin_of(x: Node) -> Node:
-    """The node that computes what `x` shows."""
-    while name(x) in ops.VIEWS:
-        x = x.all_input_nodes[0]
-    return x
 
 
 def hadamard(width: int) -> torch.Tensor:

@@ -26,13 +26,13 @@ from tosagen.quantization.transform.channels import (
     find_channels,
     is_free,
     is_reader,
+    origin_of,
     tied_embeddings,
 )
 from tosagen.quantization.transform.equalization import Equalization, input_of
 from tosagen.quantization.transform.rotation import (
     block_size,
     cost_of_rotating,
-    origin_of,
     rotate_at_run_time,
     rotate_in_weights,
 )

@@ -43,10 +43,9 @@ def centring_saves(stream: Stream) -> bool:
 
 
 def can_rotate(stream: Stream) -> bool:
-    """A port keeps its own channels. A factor of zero hides what a norm's channel holds."""
-    leaves = any(user.op == "output" for x in (*stream.entries, *stream.exits) for user in x.users)
+    """A factor of zero hides what a norm's channel holds."""
     shown = all(_affine(group)[0].all() for group in stream.norms.values())
-    return shown and not leaves and len(hadamard(stream.width)) > 1
+    return shown and len(hadamard(stream.width)) > 1
 
 
 def cost_of_rotating(stream: Stream, costs: Costs) -> float:

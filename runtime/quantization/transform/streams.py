@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Graph, Node
 
+from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.editing import arguments, is_plain_layer, name, value
+from tosagen.pytorch.qdq.lookahead import readers
 from tosagen.quantization.transform.channels import (
     VIEWS,
     Channels,
     example_shape,
     is_free,
+    origin_of,
     viewed_like,
 )
 
@@ -38,6 +41,7 @@ class Stream:
 
 
 def find_streams(graph: Graph, varying: set[Node], groups: Iterable[Channels]) -> list[Stream]:
+    """Those that some norm reads whose channels are among `groups`."""
     norms = {norm: group for group in groups if (norm := _norm_before(group))}
     owners: dict[Node, list[Node]] = {}
     for node in graph.nodes if norms else ():
@@ -45,33 +49,41 @@ def find_streams(graph: Graph, varying: set[Node], groups: Iterable[Channels]) -
         if name(node) == "linear" and is_plain_layer(node, varying) and is_free(node):
             owners[node] = [node]
         elif joined and _carries(node, varying):
-            members, others = joined[0], [node, *(joined[-1] * (joined[-1] is not joined[0]))]
-            members += others
-            owners |= dict.fromkeys(others, members)
-    streams = (
-        _stream(set(members), norms) for node, members in owners.items() if node is members[0]
-    )
-    return [stream for stream in streams if stream.norms]
+            first, second = joined[0], joined[-1]
+            added = [node] if first is second else [node, *second]
+            first += added
+            owners |= dict.fromkeys(added, first)
+    streams = [_stream(members, norms) for node, members in owners.items() if node is members[0]]
+    return [stream for stream in streams if stream.norms and not _meets_an_output(stream)]
 
 
 def is_row_norm(node: Node, kinds: Collection[str] = ("layer_norm", "rms_norm")) -> bool:
     return name(node) in kinds and len(arguments(node)["normalized_shape"]) == 1
 
 
-def _stream(members: set[Node], norms: dict[Node, Channels]) -> Stream:
-    nodes = sorted(members)
+def _stream(joined: list[Node], norms: dict[Node, Channels]) -> Stream:
+    """It takes its own out of `norms`, since two streams may start from what one norm reads."""
+    nodes, members = sorted(joined), set(joined)
     writers = [node for node in nodes if name(node) == "linear"]
     sums = (node for node in nodes if name(node) in ("add", "sub"))
     foreign = sorted({source for node in sums for source in node.all_input_nodes} - members)
-    own = {user: norms[user] for node in (*foreign, *nodes) for user in node.users if user in norms}
+    users = [user for node in (*foreign, *nodes) for user in node.users]
+    own = {user: norms.pop(user) for user in users if user in norms}
     inside = (members - set(writers)) | own.keys()
     entries = {node: sorted(inside.intersection(node.users)) for node in foreign}
     exits = {
-        node: readers
+        node: others
         for node in nodes
-        if (readers := sorted(n for n in node.users if n not in inside and name(n) != "sym_size"))
+        if (others := sorted(n for n in node.users if n not in inside and name(n) != "sym_size"))
     }
     return Stream(value(writers[0]).shape[-1], writers, entries, own, exits)
+
+
+def _meets_an_output(stream: Stream) -> bool:
+    """A change of basis gives 16 bits to the tensors at a stream's ends, and a port must keep 8."""
+    ends = map(origin_of, (*stream.entries, *stream.exits))
+    found = (user for end in ends for _, user in readers(end, lambda n: name(n) in ops.VIEWS))
+    return any(user.op == "output" for user in found)
 
 
 def _norm_before(group: Channels) -> Node | None:
@@ -93,13 +105,13 @@ def _carries(node: Node, varying: set[Node]) -> bool:
     if not torch.is_tensor(result) or not varying.issuperset(tensors):
         return False
     if any(
-        value(x).shape[-1:] != result.shape[-1:] or value(x).dtype != result.dtype for x in tensors
+        (x.shape[-1:], x.dtype) != (result.shape[-1:], result.dtype) for x in map(value, tensors)
     ):
         return False
-    if kind in ("add", "sub", "mul"):
-        return tuple(tensors) == node.args[: 1 if kind == "mul" else 2] and (
-            kind != "mul" or isinstance(node.args[1], int | float)
-        )
+    if kind in ("add", "sub"):
+        return tuple(node.all_input_nodes) == node.args[:2] and len(tensors) == 2
+    if kind == "mul":
+        return isinstance(node.args[1], int | float)
     if kind not in VIEWS or kind == "reshape":
         return kind == "reshape"
     shape = example_shape(tensors[0])

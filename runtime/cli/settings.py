@@ -17,6 +17,8 @@ BY_PRODUCTS = ("mlir", "trace", "test_dir")
 _MODULE_WORDS: dict[str, tuple[str, object]] = {
     **{name: ("activations", name) for name in ("int8", "int16", "float32")},
     **{f"{name}-weights": ("weights", name) for name in ("int8", "int4", "int16")},
+    **{f"int16-{field}": (field, "int16") for field in ("outputs", "probabilities")},
+    "compensated": ("compensated", True),
     "per-channel": ("per_channel", True),
     "per-tensor": ("per_channel", False),
 }
@@ -182,7 +184,7 @@ def as_keywords(options: dict[str, Any]) -> dict[str, Any]:
     import torch
 
     def typed(settings: dict[str, Any]) -> dict[str, Any]:
-        keys = settings.keys() & {"dtype", "activations", "weights"}
+        keys = settings.keys() & {"dtype", "activations", "weights", "outputs", "probabilities"}
         return settings | {key: getattr(torch, settings[key]) for key in keys}
 
     def module(path: str) -> str | type:

@@ -64,7 +64,7 @@ class Pipeline:
 
     def _observe(self, transform: Transform) -> tuple[Observed, dict[str, Loss]]:
         meters = {(node, axis): ChannelMeter(axis) for node, axis in transform.watched()}
-        attention = AttentionLoss(self.model.graph)
+        attention = AttentionLoss(self.model.graph, self.options.techniques.bias_correction)
         watchers = attention.watchers
         for (node, _), meter in meters.items():
             watchers[node].append(meter.observe)

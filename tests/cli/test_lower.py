@@ -42,6 +42,19 @@ def test_calibration_quantises(run, shape):
     validate(Path("out.tosa").read_bytes(), "TOSA-1.0+INT")
 
 
+def test_a_module_takes_every_setting_that_the_search_can_choose(run):
+    np.save("images.npy", IMAGES)
+    words = "int16-outputs,int16-weights,int16-probabilities,compensated"
+    result = run(f"{QUANTISE} images.npy --json --no-verify --module ={words}")
+    setting = dict.fromkeys(("outputs", "weights", "probabilities"), torch.int16)
+    modules = {"": setting | {"compensated": True}}
+    quantized = tosagen.quantize(
+        torch.export.load("model.pt2"), "images.npy", "TOSA-1.0+INT", modules=modules
+    )
+    assert json.loads(result.stdout)["outputs"][0]["dtype"] == "int16"
+    assert Path("out.tosa").read_bytes() == tosagen.lower(quantized, "TOSA-1.0+INT").flatbuffer
+
+
 def test_named_arrays_keyword_inputs_and_a_short_last_batch(run):
     class Mixer(nn.Module):
         def forward(self, x, *, y):

@@ -368,3 +368,16 @@ def test_an_input_that_was_nearly_silent_keeps_its_weights():
     moments.observe(seen)
     nearest = round_weights(weight, WeightSite(0))
     assert (moments.round(weight, nearest, 127).codes - nearest.codes).abs().max() <= 1
+
+
+def test_attention_keeps_the_mass_of_the_weights_that_one_byte_loses():
+    """The first key has no value, and hundreds of others have weights of about half a step."""
+    q, k, v = (randn(1, 2, 400, 8) for _ in range(3))
+    q[..., 0], k[..., 0], k[..., 0, 0], v = 4, 0, 4.6, (v / 8 + 1).index_fill(2, torch.tensor(0), 0)
+    k[..., 0, 1:] = 0
+    model, inputs = Net(lambda m, *x: F.scaled_dot_product_attention(*x)), (q, k, v)
+    exported, figures = export(model, inputs), []
+    for without in (["wide_attention"], ["wide_attention", "bias_correction"]):
+        quantized = tosagen.quantize(exported, [inputs], INT, min_sqnr_db=None, without=without)
+        figures.append(sqnr(lower(quantized).run(*inputs), model(*inputs)))
+    assert figures[0] > figures[1] + 6

@@ -149,3 +149,27 @@ def test_the_rounding_of_a_smooth_input_is_measured_and_not_estimated():
         x[0, 0] = 60  # This makes the steps coarse.
     quantized = tosagen.quantize(export(model, samples[:1]), samples, INT16, min_sqnr_db=27)
     assert "sums" in (chosen := tosagen.chosen_modules(quantized)) and "rest.0" not in chosen
+
+
+def test_a_goal_that_careful_rounding_meets_costs_no_cycles(caplog):
+    """The weights mostly cancel on a smooth signal, and their errors do not."""
+    torch.manual_seed(0)
+    layer = nn.Conv1d(1, 8, 64, bias=False)
+    layer.weight.data -= 0.97 * layer.weight.data.mean(-1, True)
+    samples = [10 * (torch.arange(4000) / 300 + at).sin()[None, None] for at in range(8)]
+    exported, ports = export(layer, samples[:1]), {"input": {"dtype": torch.int16}}
+    quantize = partial(tosagen.quantize, exported, samples, INT16, ports=ports)
+    plain = quantize(min_sqnr_db=None)
+    before = measured(plain.module(), (layer, exported, samples))
+    careful = quantize(min_sqnr_db=before + 1)
+    assert tosagen.chosen_modules(careful) == {"": {"activations": torch.int8, "compensated": True}}
+    assert lower(careful, INT16).operator_counts == lower(plain, INT16).operator_counts
+    assert "int16" not in caplog.text
+
+
+def test_int16_in_one_module_changes_no_other(case):
+    _, exported, samples = case
+    quantize = partial(tosagen.quantize, exported, samples, INT16, min_sqnr_db=None)
+    plain, mixed = (quantize(modules=each).state_dict for each in ({}, {"5": torch.int16}))
+    same = [key for key in plain if key.startswith("p_0_weight")]
+    assert same and all(plain[key].equal(mixed[key]) for key in same)

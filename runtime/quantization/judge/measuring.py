@@ -106,8 +106,8 @@ class Judge:
         With `own_weights`, the reference has the rounded weights too, so their noise is free.
         """
         reference = _with_float_activations(quantized) if own_weights else self._model
-        models = (quantized, stand_ins), (reference, {})
-        runs = [_Run(*each, list(self._names), self.feedback) for each in models]
+        ours = _Run(quantized, stand_ins, list(self._names), self.feedback)
+        exact = _Run(reference, {}, list(self._names), self.feedback)
         analysis, tensors = MaskAnalysis(self._model.graph), _measured(self._model, [*self._names])
         masks = [analysis.of(node) for _, node in tensors]
         verdict, peaks = Verdict(), self._floats.peaks
@@ -120,8 +120,8 @@ class Judge:
                     largest = max(peaks, key=peaks.__getitem__)
                     order = list(dict.fromkeys([largest, *self._samples.order]))
                     first_look = max(MIN_SAMPLES, isqrt(len(order)))
-                got = runs[0].over(map(stream.__getitem__, order))
-                expected = runs[1].over(stream[index] for index in order if index not in known)
+                got = ours.over(map(stream.__getitem__, order))
+                expected = exact.over(stream[index] for index in order if index not in known)
                 for count, index in enumerate(progress(order, "Checking accuracy"), 1):
                     tally.add(index, next(got), known.get(index) or next(expected))
                     if count >= first_look and tally.values >= _MIN_VALUES and count < len(order):

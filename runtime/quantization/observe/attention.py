@@ -36,7 +36,8 @@ class Loss(NamedTuple):
 class AttentionLoss:
     """Its `watchers` measure a few rows of each attention, whole or written out."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, corrects_bias: bool) -> None:
+        self._tried = _LEAST_WEIGHTS if corrects_bias else _LEAST_WEIGHTS[:1]
         self.watchers = defaultdict[Node, list[Watcher]](list)
         self._varying = varying_nodes(graph)
         self._operands = defaultdict[Node, dict[Node, torch.Tensor]](dict)
@@ -55,7 +56,7 @@ class AttentionLoss:
         for node, errors in self._errors.items():
             error, best = torch.stack(errors).mean(0).min(0)
             noise = error / torch.stack(self._signals[node]).mean()
-            losses[node.name] = Loss(float(error), float(noise), _LEAST_WEIGHTS[best])
+            losses[node.name] = Loss(float(error), float(noise), self._tried[best])
         return losses
 
     def _measure(self, node: Node, result: torch.Tensor) -> None:
@@ -66,7 +67,7 @@ class AttentionLoss:
                 node, dict(zip(arguments(node), given, strict=True)), MIN_ROWS
             )
             exact = weights @ values
-            least = torch.tensor(_LEAST_WEIGHTS).view(-1, *[1] * exact.ndim)
+            least = torch.tensor(self._tried).view(-1, *[1] * exact.ndim)
             errors = _weighed(weights, values, least) - exact
             self._errors[node].append(errors.square().flatten(1).mean(1))
             self._signals[node].append(usual_mean(exact.square().flatten()))

@@ -64,7 +64,8 @@ def sum_of_scores(
     A mask must reach across the scores' whole range, which triples that of the sum. If the masked
     scores are lost anyway, they saturate as the sum is narrowed, and leave the codes to the rest.
     """
-    total = combine(m, op, *limit_masks(m, operands, ahead, added=True))
+    a, b = limit_masks(m, operands, ahead, added=True)
+    total = combine(m, op, a, b)
     masks = [x for x in operands if _unmasked_bounds(m, x) != _bounds(m, x)]
     if not (
         total.fits_int16 and ahead.is_last and masks and all(_loses_scores(m, x) for x in masks)

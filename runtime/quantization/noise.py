@@ -32,9 +32,8 @@ _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
 _CREST = 4.5
 """Sums of many random terms stay within about this many times their RMS."""
-_SOFTMAX_PASSES, _TRANSPOSES = 4, 6
-"""Attention moves its operands and its result into the layout of its products and back."""
-_RESCALE_PASSES = 12
+_SOFTMAX_PASSES, _TRANSPOSES, _RESCALE_PASSES = 4, 6, 12
+"""What Vela estimates on Ethos-U85 for a softmax, attention's transposes, and int16 weights."""
 _MAX_ROWS = 256
 """A layer's noise is estimated from about this many of its output channels."""
 

@@ -100,13 +100,11 @@ class Pipeline:
         self, graph: Graph, settings: Settings
     ) -> tuple[frozenset[str], dict[str, Loss]]:
         """The attention for which a second byte pays or was asked for, and what the rest loses."""
-        second_bytes, coarse = set(), {}
+        second_bytes, coarse, may_widen = set(), {}, self.options.techniques.wide_attention
         for node in (node for node in graph.nodes if node.name in self._attention):
             loss, setting = self._attention[node.name], settings.of(node)
-            pays = self.costs.pays(loss.noise, 0.0, self.costs.of_second_byte(node))
-            if setting.probabilities == torch.int16 or (
-                pays and self.options.techniques.wide_attention
-            ):
+            pays = may_widen and self.costs.pays(loss.noise, 0.0, self.costs.of_second_byte(node))
+            if pays or setting.probabilities == torch.int16:
                 second_bytes.add(node.name)
             elif setting.activations == torch.int8 and value(node.args[0]).ndim > 1:
                 coarse[node.name] = loss

@@ -8,8 +8,7 @@ from torch import nn, randn
 import tosagen
 from tests.support.judge import export
 from tests.support.quantized import INT, INT16, Net, lower, sqnr
-
-WIDTH, ROWS = 128, 40
+from tests.support.residual import ROWS, WIDTH, Block, spiky, stack
 
 
 @pytest.fixture(autouse=True)
@@ -26,26 +25,6 @@ class HandWrittenNorm(nn.Module):
 
     def forward(self, x):
         return self.weight * (x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt())
-
-
-class Block(nn.Module):
-    def __init__(self, norm):
-        super().__init__()
-        self.norm, self.up, self.down = norm(WIDTH), nn.Linear(WIDTH, 64), nn.Linear(64, WIDTH)
-        for parameter in self.norm.parameters():
-            parameter += randn(WIDTH) / 10
-
-    def forward(self, x):
-        return x + 0.5 * self.down(F.gelu(self.up(self.norm(x))))
-
-
-def stack(norm=nn.LayerNorm, count=6):
-    return nn.Sequential(*(Block(norm) for _ in range(count)), norm(WIDTH)).eval()
-
-
-def spiky(count=9):
-    """Each row has a peak in another channel, which only a rotation can spread."""
-    return [x + 12 * F.one_hot(x.argmax(-1), WIDTH) for x in randn(count, 1, ROWS, WIDTH)]
 
 
 def lowered(model, samples, spec=INT16, **options):

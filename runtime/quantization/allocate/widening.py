@@ -51,7 +51,8 @@ def widening_steps(
         if node.name in plan.coarse:
             costs[Change("probabilities", module)] += estimates.of_second_byte(node)
     for source in sources:
-        costs.update({c: elements(source.node) for c in source.around if c.field == "outputs"})
+        ports = (change for change in source.around if change.field == "outputs")
+        costs.update(dict.fromkeys(ports, 1 + elements(source.node)))
     careful = frozenset(_noisiest(sources, "compensated", allowance * _UNCOMPENSATED))
     removed = sum(source.noise for source in sources if source.around & careful)
     steps = [Step(careful, removed, 0.0)] if careful else []

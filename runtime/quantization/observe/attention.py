@@ -103,10 +103,8 @@ def _factors(node: Node, given: dict[str, Any], rows: int) -> tuple[torch.Tensor
         return torch.atleast_2d(first)[..., some, :], second
     shape, mask, values = (first.shape[-2], second.shape[-2]), given["attn_mask"], given["value"]
     if given["enable_gqa"]:
-        repeated = (
-            x.repeat_interleave(first.shape[-3] // x.shape[-3], -3) for x in (second, values)
-        )
-        second, values = repeated
+        heads = first.shape[-3]
+        second, values = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (second, values))
     scale = first.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
     scores = first[..., some, :] * scale @ second.mT
     mask = torch.ones(shape, dtype=torch.bool).tril() if given["is_causal"] else mask

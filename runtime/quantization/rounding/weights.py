@@ -39,12 +39,8 @@ def round_weights(
     scales = exact.clamp(min=SMALLEST_SCALE)
     # Weights that were once rounded with one step for all channels keep it. They then stay exact,
     # and their smaller codes compress better. The peaks rule out nearly all others at little cost.
-    step = scales.max()
-    if (
-        scales.numel() > 1
-        and _are_multiples(exact * site.largest, step)
-        and _are_multiples(weight, step)
-    ):
+    step, peaks = scales.max(), exact * site.largest
+    if scales.numel() > 1 and _are_multiples(peaks, step) and _are_multiples(weight, step):
         scales = torch.full_like(scales, float(step))
     if site.largest >= _FINE:
         dtype = torch.int8 if site.largest == _FINE else torch.int16

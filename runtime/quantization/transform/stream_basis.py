@@ -24,7 +24,7 @@ from tosagen.quantization.transform.rotation import add_product, hadamard, in_bl
 from tosagen.quantization.transform.streams import Stream, is_row_norm
 
 aten = torch.ops.aten
-Change = Callable[[torch.Tensor], torch.Tensor]
+Basis = Callable[[torch.Tensor], torch.Tensor]
 """It takes rows of a stream to another basis."""
 
 
@@ -58,7 +58,7 @@ def cost_of_rotating(stream: Stream, costs: Costs) -> float:
     return cost
 
 
-def noise_of_writers(stream: Stream, settings: Settings, change: Change) -> float:
+def noise_of_writers(stream: Stream, settings: Settings, change: Basis) -> float:
     """The noise of their weights. A channel counts as much as the norms' factors make it."""
     squares = torch.stack([_affine(group)[0].square() for group in stream.norms.values()])
     counts = (squares / squares.sum(1, keepdim=True)).nan_to_num(0.0).sum(0)
@@ -116,7 +116,7 @@ def rotate(stream: Stream) -> Pins:
     return pins
 
 
-def _write(stream: Stream, change: Change) -> None:
+def _write(stream: Stream, change: Basis) -> None:
     for parameter in (node for layer in stream.writers for node in layer.all_input_nodes[1:]):
         store(parameter, change(value(parameter).t()).t().contiguous())
 

@@ -11,6 +11,7 @@ import tosagen
 from tests.deploy.ethos_u.streams import recorded
 from tests.support.judge import export, validate
 from tests.support.quantized import Net, quantize, sqnr
+from tests.support.residual import spiky, stack
 from tests.support.vela import SYSTEMS, U55, U85, compile_for, stream_fault
 from tosagen.backend.wire.read import read
 
@@ -186,3 +187,35 @@ def test_thousands_of_repeats_compile_as_repeats_of_a_block(npu):
     program = tosagen.lower(quantize(lambda x: x.repeat(2, 20_011), (x := randn(1, 2),), npu), npu)
     assert sqnr(program.run(x), x.repeat(2, 20_011)) > 35
     assert compile_for(npu, program.flatbuffer).cycles < 500_000
+
+
+def bend_beside_peaks():
+    x = randn(16, 64)
+    x[0, 0] = 400
+    return nn.Sequential(nn.GELU(), nn.Linear(64, 8)), x, {"": torch.int16}
+
+
+def table_from_int16_to_int8():
+    layers = nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 8)
+    return nn.Sequential(*layers), randn(16, 64), {"0": torch.int16}
+
+
+def rotated_stream():
+    return stack(), spiky()[0], {"2.up": torch.int16}
+
+
+def wide_attention():
+    return Net(lambda m, x: attend(x, is_causal=True)), randn(1, 2, 24, 16), {"": torch.int16}
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+@pytest.mark.parametrize(
+    "build", [bend_beside_peaks, table_from_int16_to_int8, rotated_stream, wide_attention]
+)
+@torch.no_grad()
+def test_a_mix_of_widths_is_exact_in_the_stream(build, npu):
+    torch.manual_seed(0)
+    model, x, modules = build()
+    program = lowered(model, (x,), npu, modules=modules)
+    assert sqnr(program.run(x), model(x)) > 25
+    assert not stream_fault(npu, *recorded(program, [(x,), (50 * x,)]))

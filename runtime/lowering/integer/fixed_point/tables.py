@@ -204,9 +204,8 @@ def _fitted(
 
     def fit(values: Doubles, offset: int) -> _Fit:
         table, errors = values[::_SAMPLING].copy(), np.zeros(len(values) - 1)
-        errors[reached] = ((interpolated(m, table) + offset).clip(least, most) - exact[:-1])[
-            reached
-        ]
+        given = (interpolated(m, table) + offset).clip(least, most)
+        errors[reached] = given[reached] - exact[:-1][reached]
         return _Fit(table, offset, errors, float(np.abs(errors).max()))
 
     if (plain := fit(exact, 0)).worst <= enough:
@@ -225,9 +224,8 @@ def _bend(m: Maths, errors: Doubles, harmless: float, enough: float) -> tuple[in
     for zoom in _ZOOMS:
         reach = 32768 // zoom
         quarters = np.abs(errors[32768 - 2 * reach : 32768 + 2 * reach]).reshape(4, -1).max(1)
-        if (worst := quarters[1:3].max()) > harmless and quarters[[0, 3]].max() <= max(
-            enough, worst / 8
-        ):
+        worst, beyond = quarters[1:3].max(), quarters[[0, 3]].max()
+        if worst > harmless and beyond <= max(enough, worst / 8):
             near = errors[32768 - reach : 32769 + reach]
             rest = -near[:: _SAMPLING // zoom]
             rest[[0, -1]] = 0  # All the codes further out read these.

@@ -115,3 +115,19 @@ def test_what_shares_a_scale_with_a_probability_may_exceed_one():
     model, x = Net(forward, last=torch.tensor([3.0, -1, 2, 0.5])), torch.randn(4)
     quantized = tosagen.quantize(export(model, [x]), [x], INT, min_sqnr_db=None)
     assert lower(quantized).run(x)[0][0] == pytest.approx(3, abs=0.02)
+
+
+@pytest.mark.parametrize("ending", [lambda y: y, lambda y: y.argmax(-1)])
+@torch.no_grad()
+def test_the_best_scores_are_not_clipped(ending):
+    """They are few, and not far out, since many scores are far below the rest."""
+    torch.manual_seed(0)
+    head = nn.Linear(64, 30_000)
+    head.weight *= 1.5
+    head.bias[:1500] = -45
+    head.weight[-8:] *= 5
+    model, x = Net(lambda m, x: ending(m.head(x)), head=head), torch.randn(64, 64)
+    (got,) = lower(quantize(model, (x,))).run(x)
+    best = got.argmax(-1) if got.ndim > 1 else got
+    scores = head(x)
+    assert (scores.amax(-1) - scores.gather(1, best.long()[:, None])[:, 0]).max() < 0.4

@@ -30,7 +30,7 @@ class Calibration:
         sites = annotation.sites()
         self.leaders = _leaders(sites)
         members = defaultdict[Site, set[Node]](set)
-        self._tokens, tokens = defaultdict[Site, int](int), _tokens(annotation.placement.nodes)
+        self._tokens, tokens = defaultdict[Site, float](float), _tokens(annotation.placement.nodes)
         self._spare, self._tight = set[Site](), set[Site]()
         for node, site in sites:
             leader = self.leaders[site.group]
@@ -74,15 +74,16 @@ class Calibration:
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 
-def _tokens(nodes: Sequence[Node]) -> dict[Node, int]:
+def _tokens(nodes: Sequence[Node]) -> dict[Node, float]:
     """For each node, how many rows the next matrix products have.
 
     One token can decide a model's output, so its clipping is weighed as if all rows had it. The
-    pixels of a convolution are alike, and their errors average out.
+    pixels of a convolution are alike, and their errors average out. After the last product nothing
+    is clipped, since a model's answer is often its largest score.
     """
-    rows: dict[Node, int] = {}
+    rows: dict[Node, float] = {}
     for node in reversed(nodes):
-        rows[node] = 1
+        rows[node] = inf if node.op == "output" else 1
         for user in node.users:
             if name(user) not in ops.MULTIPLIERS:
                 rows[node] = max(rows[node], rows.get(user, 1))

@@ -62,6 +62,11 @@ class Pipeline:
         self._pins = transform.apply()
         self.rounding = Rounding(model, samples, transform.observed, settings, techniques)
 
+    @property
+    def typed_outputs(self) -> set[int]:
+        """The places of the outputs whose type the user gave."""
+        return {at for group in self.ports if group.setting.dtype for at in group.outputs}
+
     def _observe(self, transform: Transform) -> tuple[Observed, dict[str, Loss]]:
         meters = {(node, axis): ChannelMeter(axis) for node, axis in transform.watched()}
         attention = AttentionLoss(self.model.graph, self.options.techniques.bias_correction)

@@ -8,6 +8,8 @@ keeps them all. Only data can tell which is needed, so calibration notes that on
 import torch
 from torch.fx import Node
 
+from tosagen.pytorch.qdq.notes import add_note
+
 STEPS = 255
 """A row's largest weight is so many steps of one byte."""
 _MARK, _LEAST = "tosagen_small_weights", "tosagen_least_weight"
@@ -15,7 +17,7 @@ _MARK, _LEAST = "tosagen_small_weights", "tosagen_least_weight"
 
 def note_small_weights(node: Node) -> None:
     """`node` is attention, or the product of a softmax. Export and saving keep the note."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: True}
+    add_note(node, _MARK, True)
 
 
 def has_small_weights(node: Node) -> bool:
@@ -23,7 +25,7 @@ def has_small_weights(node: Node) -> bool:
 
 
 def note_least_weight(node: Node, least: float) -> None:
-    node.meta["custom"] = {**node.meta.get("custom", {}), _LEAST: least}
+    add_note(node, _LEAST, least)
 
 
 def least_weight(node: Node) -> float:

@@ -14,6 +14,7 @@ from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.aten.categories import name_of
 from tosagen.pytorch.aten.operands import gives_floats
 from tosagen.pytorch.aten.signatures import signature
+from tosagen.pytorch.qdq.notes import add_note
 from tosagen.pytorch.qdq.powers import before_roots
 from tosagen.pytorch.qdq.qparams import LIMITS, QParams, qparams_of
 from tosagen.pytorch.qdq.rows import coarsest_steps, has_coarsest_step
@@ -29,7 +30,7 @@ _KEEP_CODES = ops.CLAMPS | ops.VIEWS | ops.MERGES | {"getitem"}
 
 def keep_in_float(node: Node) -> None:
     """Mark a node as part of a float island. Export and saving both keep the mark."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), _FLOAT_MARK: True}
+    add_note(node, _FLOAT_MARK, True)
 
 
 def is_kept_in_float(node: Node) -> bool:

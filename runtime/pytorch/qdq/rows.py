@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.aten.categories import name_of
+from tosagen.pytorch.qdq.notes import add_note
 
 _MARK = "tosagen_coarsest_step"
 _CENTRED = "tosagen_centred"
@@ -29,12 +30,12 @@ def note_smallest_row(norm: Node, size: float) -> None:
 
 def note_coarsest_step(node: Node, step: float) -> None:
     """The node needs its first operand at least so finely. Export and saving keep the note."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: step}
+    add_note(node, _MARK, step)
 
 
 def note_centred(norm: Node) -> None:
     """The rows that this layer norm reads have a mean of zero already."""
-    norm.meta["custom"] = {**norm.meta.get("custom", {}), _CENTRED: True}
+    add_note(norm, _CENTRED, True)
 
 
 def is_centred(norm: Node) -> bool:

@@ -111,7 +111,7 @@ class Search:
 
     def _state(self, is_allowed: Callable[[Change], bool]) -> Widening:
         feedback, results = self._judge.feedback, results_of(self._graph)
-        typed = {at for each in self._pipeline.ports if each.setting.dtype for at in each.outputs}
+        typed = self._pipeline.typed_outputs
         ends = [results[place] for place in feedback.values() if place not in typed]
         modules = state_modules(self._graph, self._settings, feedback)
         changes = [Change("activations", module) for module in modules]

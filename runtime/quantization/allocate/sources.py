@@ -80,7 +80,7 @@ def _of_tensors(
     inputs = [node for node in noises if node.op == "placeholder" and not coarsest[node].hint.masks]
     all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
     noises |= _corrected({node: noises[node] for node in inputs}, pipeline, all_qparams, {})
-    typed = {at for group in pipeline.ports if group.setting.dtype for at in group.outputs}
+    typed = pipeline.typed_outputs
     ports = {
         port.group: (Change("outputs", module_of(y)), strictness[place])
         for place, y in enumerate(results_of(graph))

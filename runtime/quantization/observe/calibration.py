@@ -65,10 +65,12 @@ class Calibration:
         """Quantise each group. Every range gets at least `room`, unless it is tight."""
         chosen = {}
         for leader, seen in self.ranges.items():
-            wide = Room.DOUBLE if leader in self._spare else max(room, int16_room)
-            own = (
-                Room.NONE if leader in self._tight else room if leader.dtype == torch.int8 else wide
-            )
+            if leader in self._tight:
+                own = Room.NONE
+            elif leader.dtype == torch.int8:
+                own = room
+            else:
+                own = Room.DOUBLE if leader in self._spare else max(room, int16_room)
             weight, most = self._tokens[leader] if clips else inf, self._most[leader]
             chosen[leader] = leader.fixed or seen.qparams(leader.dtype, own, weight, most)
         return {group: chosen[leader] for group, leader in self.leaders.items()}

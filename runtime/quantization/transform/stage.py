@@ -172,7 +172,7 @@ class Transform:
             after += sum(stream_basis.noise_once_rotated(group, *pair) for pair in noises.items())
             as_it_is, rotated = self._noise_of_rotating(list(noises))
             before += as_it_is if rotated is None else rotated
-        cost = stream_basis.cost_of_rotating(stream, self._costs)
+        cost = stream_basis.net_cost(stream, self._costs)
         if self._costs.pays(before, after, cost) if cost > 0 else after < before:
             self._pins |= stream_basis.rotate(stream)
             for layer in (layer for group in stream.norms.values() for layer in group.readers):

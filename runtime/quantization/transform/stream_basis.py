@@ -20,7 +20,13 @@ from tosagen.quantization.pins import Pins
 from tosagen.quantization.settings import LARGEST_CODES, Settings
 from tosagen.quantization.transform.channels import Channels, store
 from tosagen.quantization.transform.equalization import add_to_bias
-from tosagen.quantization.transform.rotation import add_product, hadamard, in_blocks, wide
+from tosagen.quantization.transform.rotation import (
+    add_product,
+    cost_of_rotating,
+    hadamard,
+    in_blocks,
+    wide,
+)
 from tosagen.quantization.transform.streams import Stream, is_row_norm
 
 aten = torch.ops.aten
@@ -48,10 +54,10 @@ def can_rotate(stream: Stream) -> bool:
     return shown and len(hadamard(stream.width)) > 1
 
 
-def cost_of_rotating(stream: Stream, costs: Costs) -> float:
-    """That of a product at each entry and exit, less the passes that the norms' parameters take."""
-    depth = 2 * len(hadamard(stream.width))  # A product of 16-bit operands takes twice as long.
-    cost = sum(costs.of_products(elements(x), depth) for x in (*stream.entries, *stream.exits))
+def net_cost(stream: Stream, costs: Costs) -> float:
+    """That of a rotation at each entry and exit, less the passes of the norms' parameters."""
+    block, ends = len(hadamard(stream.width)), (*stream.entries, *stream.exits)
+    cost = sum(cost_of_rotating(x, stream.width, block, costs) for x in ends)
     for norm, group in stream.norms.items():
         factors, offsets = _affine(group)
         cost -= elements(norm) * (bool((factors != 1).any()) + bool(offsets.any()))
@@ -63,7 +69,7 @@ def noise_of_writers(stream: Stream, settings: Settings, change: Basis) -> float
     squares = torch.stack([_affine(group)[0].square() for group in stream.norms.values()])
     counts = (squares / squares.sum(1, keepdim=True)).nan_to_num(0.0).sum(0)
     # An error in the new basis comes back spread over its block.
-    spread = rotated(torch.eye(stream.width)).square() @ counts if change is rotated else counts
+    spread = in_blocks(counts, hadamard(stream.width).square()) if change is rotated else counts
     noise = 0.0
     for layer in stream.writers:
         columns = some_rows(value(layer.args[1]).T)

@@ -66,19 +66,20 @@ def sum_of_scores(
     """
     a, b = limit_masks(m, operands, ahead, added=True)
     total = combine(m, op, a, b)
-    masks = [x for x in operands if _unmasked_bounds(m, x) != _bounds(m, x)]
-    if not (
-        total.fits_int16 and ahead.is_last and masks and all(_loses_scores(m, x) for x in masks)
-    ):
+    if not (total.fits_int16 and ahead.is_last):
         return total
-    reach = sum(max(map(abs, _unmasked_bounds(m, x))) for x in operands) + MASK_MARGIN / ahead.gain
+    kept = [_unmasked_bounds(m, x) for x in operands]
+    masks = [(x, own) for x, own in zip(operands, kept, strict=True) if own != _bounds(m, x)]
+    if not (masks and all(_loses_scores(m, *mask) for mask in masks)):
+        return total
+    reach = sum(max(map(abs, own)) for own in kept) + MASK_MARGIN / ahead.gain
     ratio = power_above(min(reach / total.scale, total.peak) / 32767)
     return replace(total.recode(m, QParams.of(torch.int16, total.scale * ratio)), fits_int16=True)
 
 
-def _loses_scores(m: Maths, x: Real) -> bool:
+def _loses_scores(m: Maths, x: Real, kept: Bounds) -> bool:
     """Whether a mask is so large that float32 loses every score which it hides."""
-    kept, reals = _unmasked_bounds(m, x), reals_of(x)
+    reals = reals_of(x)
     if reals is None:
         return materialize(m, x).scale >= SURELY_MASKED
     sizes = collapse(reals).abs()

@@ -5,7 +5,16 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.support.quantized import INT16, Net, assert_accurate, lower, quantize, sqnr
+from tests.support.judge import export
+from tests.support.quantized import (
+    INT16,
+    Net,
+    assert_accurate,
+    fake_quantize,
+    lower,
+    quantize,
+    sqnr,
+)
 
 
 def residual_stream(norm, outlier):
@@ -32,6 +41,29 @@ def test_a_norm_of_rows_that_differ_by_thousands_of_times(norm):
         assert error.abs().max() < 1.5 * program.outputs[0].scale
         sums.append(program.operator_counts["REDUCE_SUM"])
     assert sums[0] < sums[1], "rows of one size should take the cheaper way"
+
+
+def test_a_layer_norm_leaves_no_mean_in_its_rows():
+    """A trained BERT's layers magnify that error far more than they do noise of the same size."""
+    model, (_, stream) = residual_stream(nn.LayerNorm, 30)
+    inputs = torch.randn(512, 96), F.pad(stream, (0, 0, 0, 504))
+    quantized = quantize(model, inputs)
+    program = lower(quantized)
+    error = program.run(*inputs)[0] - quantized.module()(*inputs)
+    assert abs(error.mean()) < 0.005 * program.outputs[0].scale
+
+
+def test_attention_divides_precisely_where_int16_tables_allow():
+    """Rows that are alike would all have the same error, which no later layer averages out."""
+
+    def model(*operands):
+        q, k, v = (fake_quantize(x, 1 / 32) for x in operands)
+        return fake_quantize(F.scaled_dot_product_attention(q, k, v), 1e-4, dtype=torch.int16)
+
+    torch.manual_seed(0)
+    inputs = torch.randn(4, 16, 8), torch.randn(4, 16, 8), torch.full((4, 16, 8), 2.0)
+    (got,) = lower(export(model, inputs), INT16).run(*inputs)
+    assert (got - 2).abs().max() < 1e-3
 
 
 def test_a_norm_that_makes_the_stream_takes_the_precise_way_sooner():

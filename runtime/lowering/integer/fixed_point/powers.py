@@ -56,8 +56,9 @@ def inverse_root(
 ) -> Fixed:
     """`x ** (-1 / degree)` for a degree of 1 or 2, and int32 codes of at least `x.low >= 1`.
 
-    It is good to about 14 bits if `precise`, and otherwise to 8. Its product with `factor` reaches
-    the scale of `to` by a shift alone, which is one that a MUL can make if that loses nothing.
+    It is good to about 14 bits, or to 8 if it need not be `precise` and the target has no int16
+    tables. Its product with `factor` reaches the scale of `to` by a shift alone, which is one that
+    a MUL can make if that loses nothing.
     """
     # Such values are one to a row. Laid side by side, they fill an NPU's lanes.
     flat = m.reshape(x.data, (1, -1))
@@ -91,12 +92,12 @@ def _of_mantissa(m: Maths, x: Value, least: int, function: Function, precise: bo
     """A function into [0, 1] of numbers from `least` up to 2**31."""
     middle, half = (least + _TOP) // 2, (_TOP - least) // 2
     offset = m.value(x - middle)
-    if precise and not m.supports("TABLE", input1=DType.INT16):
-        return _polynomial(m, offset, half, lambda v: function(v + middle))
-    if precise:
+    if m.supports("TABLE", input1=DType.INT16):
         step, scale = half / 32767, 1 / 32000
         index = rescale(m, offset, 1 / step, torch.int16, peak=half)
         return interpolate(m, index, function(INT16_SAMPLES * step + middle).numpy() / scale, scale)
+    if precise:
+        return _polynomial(m, offset, half, lambda v: function(v + middle))
     step, qparams = half / 127, QParams.covering(torch.int8, 0, 1)
     entries = qparams.exact(function(INT8_CODES.double() * step + middle))
     index = rescale(m, offset, 1 / step, torch.int8, peak=half)

@@ -29,6 +29,8 @@ aten = torch.ops.aten
 _MAX_INT16_LENGTH = 1024
 """Up to this length, one int32 sum of squares resolves every row that 8-bit codes can."""
 _SUM_BITS = 30
+_UNEVEN = 1.07
+"""Halving deviations would round every other one up, and layers magnify a row's mean error."""
 
 
 def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fixed:
@@ -50,6 +52,9 @@ def normalize(call: Call, x: Fixed, length: int, eps: float, centre: bool) -> Fi
         if not precise:  # Its steps divide those of `x`, so that a constant row gives zeros.
             mean = mean.recode(m, QParams.of(torch.int16, x.scale * power_above(x.peak / 32767)))
         x = combine(m, "SUB", x, replace(mean, fits_int16=not precise), unit)
+        if not precise:
+            step = x.scale * _UNEVEN * power_above(x.peak / 32767 / _UNEVEN)
+            x = x.recode(m, QParams.of(torch.int16, step))
     if precise:
         deviations, squares = _precise_squares(m, x.at(m, unit), reach, eps)
     else:

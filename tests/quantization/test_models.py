@@ -25,16 +25,19 @@ def test_int8(name):
     assert not any(port.dtype.is_floating_point for port in (*program.inputs, *program.outputs))
 
 
+def on_its_steps(x, port):
+    """No port tells on which side of a threshold a value between two steps is. None is clipped."""
+    return (x / port.scale).round() * port.scale if port.qparams else x
+
+
 @pytest.mark.parametrize("name", SAMPLE)
 def test_inputs_that_calibration_did_not_see(name):
     model, example = MODELS[name]()
     samples = [MODELS[name](seed)[1] for seed in range(1, 41)]
     program = lower(tosagen.quantize(export(model, example), samples[:32], INT, min_sqnr_db=None))
+    unseen = [list(map(on_its_steps, sample, program.inputs)) for sample in samples[32:]]
     got, expected = (
-        [
-            torch.stack(each)
-            for each in zip(*(tree_leaves(run(*x)) for x in samples[32:]), strict=True)
-        ]
+        [torch.stack(each) for each in zip(*(tree_leaves(run(*x)) for x in unseen), strict=True)]
         for run in (program.run, model)
     )
     assert sqnr(got, expected) >= UNSEEN_FLOOR

@@ -32,8 +32,8 @@ _FREE_SHARE = 0.7
 """A change that costs no cycles must leave at most this share of the noise, as estimates err."""
 _CREST = 4.5
 """Sums of many random terms stay within about this many times their RMS."""
-_SOFTMAX_PASSES, _TRANSPOSES, _RESCALE_PASSES = 4, 6, 12
-"""What Vela estimates on Ethos-U85 for a softmax, attention's transposes, and int16 weights."""
+_SOFTMAX_PASSES, _TRANSPOSES = 4, 6
+"""What Vela estimates on Ethos-U85 for a softmax, and for attention's transposes."""
 _MAX_ROWS = 256
 """A layer's noise is estimated from about this many of its output channels."""
 
@@ -80,8 +80,8 @@ class Costs:
         return 2 * scores + self.of_products(scores, _size(value(attention).shape[-1:]))
 
     def of_wide_weights(self, layer: Node) -> float:
-        """It runs again, perhaps in 16 bits, and slow RESCALEs bring the two sums to one scale."""
-        return 2 * self.of(layer) + _RESCALE_PASSES * elements(layer)
+        """It runs again, perhaps in 16 bits, and the two sums are added."""
+        return 2 * self.of(layer) + elements(layer)
 
     def of_products(self, count: int, depth: int) -> float:
         return 1 + count * (1 + depth / self._products_at_once)

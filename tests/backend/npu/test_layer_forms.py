@@ -149,3 +149,18 @@ def test_rows_that_something_else_reads_are_still_computed(shared):
     d.assert_unchanged_by(run_passes, y, *[first] * shared)
     assert [o.OH for o in d.graph.operators if o.op == "CONV2D"] == [16 if shared else 3, 2]
     assert stream_fault(U55, write(d.graph), [(d.arrays(), d.run())]) is None
+
+
+@pytest.mark.parametrize("activations", [torch.int8, torch.int16])
+def test_int16_weights_take_twice_as_long_as_int8(activations):
+    torch.manual_seed(0)
+    model, inputs = nn.Linear(384, 512), (torch.randn(64, 384),)
+    narrow, wide = (
+        tosagen.lower(quantize(model, inputs, U85, activations=activations, weights=weights), U85)
+        for weights in (torch.int8, torch.int16)
+    )
+    cycles = [compile_for(U85, program.flatbuffer).cycles for program in (narrow, wide)]
+    assert cycles[1] < 2.1 * cycles[0]
+    codes = wide.inputs[0].qparams.encode(inputs[0])
+    call = [codes.numpy()], [wide.outputs[0].qparams.encode(wide.run(codes)[0]).numpy()]
+    assert stream_fault(U85, wide.flatbuffer, [call]) is None

@@ -55,18 +55,12 @@ def rescale(
     if not isinstance(ratio, np.ndarray) or ratio.size == 1:
         ratio, peak = (float(r.max() if isinstance(r, np.ndarray) else r) for r in (ratio, peak))
     if not scale32:
-        # Nothing clamps int48, and its multipliers are short. A shift to int32 has neither fault.
+        # Nothing clamps int48, and its multipliers allow no large ratio. A shift to int32 does.
         peak = np.maximum(peak, 2.0**16)
-        if dtype == torch.int32 and np.all(ratio == 1) and not _exceeds(peak, 2**31 - 1):
-            return Value(m, _emit(m, tensor, 1.0, scale32, DType.INT32), dtype, x.shape)
-        if dtype == torch.int32 or _exceeds(peak * ratio, _DEFINED / 2):
+        if _exceeds(ratio, 2**12) if dtype == torch.int32 else _exceeds(peak * ratio, _DEFINED / 2):
             first = 2.0 ** -np.maximum(np.ceil(np.log2(peak / _DEFINED)), 0)
-            if dtype == torch.int32 and np.all(np.frexp(ratio)[0] == 0.5):
-                first = np.minimum(first, ratio)
             tensor, scale32 = _emit(m, tensor, first, scale32, DType.INT32), True
             ratio, peak = ratio / first, peak * first
-            if dtype == torch.int32 and np.all(ratio == 1):
-                return Value(m, tensor, dtype, x.shape)
     if dtype != torch.int32 and _exceeds(peak * ratio, _DEFINED / 2):
         ratio = np.minimum(ratio, _SATURATING)
         if _exceeds(peak * ratio, _DEFINED / 2):

@@ -54,8 +54,8 @@ class Accumulator:
         """Sums that must be shifted into int32 then fit there `room` times over."""
         self._m, self._scales, self._peaks = m, scales, peaks
         self._reach = float((scales * peaks).max())
-        direct = qparams and qparams.dtype != torch.int32
-        if qparams and direct and (qparams.dtype == torch.int8 or not qparams.zero_point):
+        fits = qparams and (qparams.dtype != torch.int32 or self._reach <= WIDE * qparams.scale)
+        if qparams and fits and (qparams.dtype == torch.int8 or not qparams.zero_point):
             self._qparams = qparams.full_range()
         elif scales.size == 1:
             shift = 1 if peaks.max() < 2**31 else power_above(peaks.max() * room / WIDE / 2)
@@ -142,12 +142,9 @@ def apply_weights(
         if (codes != steps).any():  # Weights beyond int8 are applied a byte at a time.
             zero, upper = torch.zeros(()), (steps - codes) / 256
             low, high = (replace(weight, data=byte, zero_point=zero) for byte in (codes, upper))
-            return combine(
-                m,
-                "ADD",
-                apply_weights(m, layer, x, low, scales, bias, None, axis),
-                apply_weights(m, layer, x, high, scales * 256, None, None, axis),
-            )
+            large = apply_weights(m, layer, x, high, scales * 256, None, None, axis)
+            small = apply_weights(m, layer, x, low, scales, bias, large.qparams, axis)
+            return combine(m, "ADD", small, large)
     given, scales = scales, scales * x.scale
     depth = codes.numel() // (scales.size if scales.size > 1 else min(codes.shape[:2]))
     peaks = np.array([float(depth * x.peak * (128 + abs(zero_point)))])

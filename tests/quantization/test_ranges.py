@@ -131,3 +131,15 @@ def test_the_best_scores_are_not_clipped(ending):
     best = got.argmax(-1) if got.ndim > 1 else got
     scores = head(x)
     assert (scores.amax(-1) - scores.gather(1, best.long()[:, None])[:, 0]).max() < 0.4
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("spread", [60, 71, 83])
+def test_values_beyond_a_clamp_reach_its_bound(spread, sign):
+    def model(x):
+        return (x.clamp(max=3) if sign > 0 else -x.clamp(min=-3)).exp()
+
+    inputs = (sign * torch.linspace(-spread, spread, 16),)
+    program = lower(quantize(model, inputs))
+    error = (program.run(*inputs)[0] - model(*inputs))[8:]
+    assert error.abs().max() <= program.outputs[0].scale

@@ -316,7 +316,8 @@ class Placement:
             return RangeHint(masks=masks)
         ranges = list(map(self._flat_outside, consumers))
         low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
-        return RangeHint(low * dtype.itemsize, high * dtype.itemsize, masks)
+        is_sharp = any(name(user) in ops.CLAMPS | {"hardsigmoid"} for user in consumers)
+        return RangeHint(low * dtype.itemsize, high * dtype.itemsize, masks, is_sharp)
 
 
 def _factor(node: Node) -> float:

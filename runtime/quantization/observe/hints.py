@@ -51,6 +51,8 @@ class RangeHint:
     low: float = -inf
     high: float = inf
     masks: Masks | None = None
+    is_sharp: bool = False
+    """Whether the ends are corners, as a clamp's are, so that the codes must reach them."""
 
     def sample(self, x: torch.Tensor) -> torch.Tensor:
         """The elements that should set the range."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum, auto
 from itertools import groupby
-from math import ceil, inf, log, log2
+from math import ceil, floor, inf, log, log2
 from operator import itemgetter
 
 import numpy as np
@@ -160,6 +160,9 @@ class Range:
             )
         if dtype != torch.int8:
             return QParams.of(dtype, _as_scale(max(-low, high) / (torch.iinfo(dtype).max + 0.5)))
+        if self._hint.is_sharp and low < 0 < high:  # Rounding the zero point must cost neither end.
+            scale = _as_scale((high - low) / 254)
+            return QParams.of(dtype, scale, -128 - floor(low / scale))
         scale = _as_scale((high - low) / 255)
         return QParams.of(dtype, scale, min(-128 - round(low / scale), 127))
 

@@ -87,12 +87,16 @@ class _Module(nn.Module):
             (self.add_module if isinstance(part, nn.Module) else self.register_buffer)(name, part)
 
     def forward(self, *inputs, after=None):
-        """`after(name, variables)` is called once each input and each step's result is set."""
+        """`after(name, variables)` is called once an input, a step's result or state is set."""
         variables = {"self": self, **dict(zip(self.program.inputs, inputs, strict=True))}
         for name in self.program.inputs if after else ():
             after(name, variables)
         for step in self.program.steps:
+            versions = {name: x._version for name, x in self._buffers.items()} if after else {}
             step.run(variables)
             if after:
                 after(step.target, variables)
+            for name, version in versions.items():
+                if self._buffers[name]._version != version:
+                    after(name, self._buffers)
         return tuple(variables[name] for name in self.program.outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -92,7 +92,7 @@ class Transform:
         for layer in self._layers if self._rotates else ():
             readers[layer.all_input_nodes[0]].append(layer)
         for x, layers in readers.items():
-            if self._noise_of_rotating(layers)[1] is not None:
+            if self._noise_of_rotating(self._noises(layers))[1] is not None:
                 self._pins |= rotate_at_run_time(x, layers)
         self._graph.eliminate_dead_code()
         return self._pins | Pins({}, frozenset(node.name for node in equalization.products))
@@ -118,6 +118,9 @@ class Transform:
         setting = replace(settings.of(layer), weights=torch.int8)
         dtype = settings.default.activations
         return LayerNoise.of(layer, seen, setting, dtype) if seen else None
+
+    def _noises(self, layers: Iterable[Node]) -> dict[Node, LayerNoise]:
+        return {layer: noise for layer in layers if (noise := self._noise(layer))}
 
     def _split(self, layer: Node) -> bool:
         hidden = hidden_nodes(layer, self._varying)
@@ -163,14 +166,15 @@ class Transform:
         before = writers(torch.clone)
         centres = self._techniques.centring and stream_basis.centring_saves(stream)
         if centres and not self._costs.pays(writers(stream_basis.centred), before, 0):
-            self._pins |= stream_basis.centre(stream)
+            stream, pins = stream_basis.centre(stream)
+            self._pins |= pins
         if not (self._rotates and stream_basis.can_rotate(stream)):
             return
-        after = writers(stream_basis.rotated)
+        after = writers(stream_basis.rotated, spreads=True)
         for group in stream.norms.values():
-            noises = {layer: noise for layer in group.readers if (noise := self._noise(layer))}
+            noises = self._noises(group.readers)
             after += sum(stream_basis.noise_once_rotated(group, *pair) for pair in noises.items())
-            as_it_is, rotated = self._noise_of_rotating(list(noises))
+            as_it_is, rotated = self._noise_of_rotating(noises)
             before += as_it_is if rotated is None else rotated
         cost = stream_basis.net_cost(stream, self._costs)
         if self._costs.pays(before, after, cost) if cost > 0 else after < before:
@@ -178,17 +182,18 @@ class Transform:
             for layer in (layer for group in stream.norms.values() for layer in group.readers):
                 self.observed.pop(input_of(layer), None)
 
-    def _noise_of_rotating(self, layers: list[Node]) -> tuple[float, float | None]:
+    def _noise_of_rotating(self, noises: dict[Node, LayerNoise]) -> tuple[float, float | None]:
         """Of layers with one input: as they are, and with a rotation at run time if that pays."""
-        x, noises = layers[0].all_input_nodes[0], list(filter(None, map(self._noise, layers)))
-        source, before = origin_of(x), sum(noise.as_it_is() for noise in noises)
+        if not noises:
+            return 0.0, None
+        first, before = next(iter(noises)), sum(noise.as_it_is() for noise in noises.values())
+        source, width = origin_of(first.all_input_nodes[0]), value(first.args[0]).shape[-1]
         is_function = ops.is_pointwise(source.target) or name(source) in ops.NORMS
-        if not (self._rotates and is_function and self._may_change(source) and noises):
+        if not (self._rotates and is_function and self._may_change(source)):
             return before, None
-        block = block_size(width := value(x).shape[-1])
-        products = 1 + sum(len(tied_embeddings(layer)) for layer in layers)
-        cost = products * cost_of_rotating(layers[0], width, block, self._costs)
-        after = sum(noise.rotated(block) for noise in noises)
+        block, products = block_size(width), 1 + sum(map(len, map(tied_embeddings, noises)))
+        cost = products * cost_of_rotating(first, width, block, self._costs)
+        after = sum(noise.rotated(block) for noise in noises.values())
         return before, after if self._costs.pays(before, after, cost) else None
 
 

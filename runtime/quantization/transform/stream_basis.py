@@ -9,6 +9,7 @@ can also write rows whose mean is zero, so that no norm computes one.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch.fx import Node
@@ -64,12 +65,16 @@ def net_cost(stream: Stream, costs: Costs) -> float:
     return cost
 
 
-def noise_of_writers(stream: Stream, settings: Settings, change: Basis) -> float:
-    """The noise of their weights. A channel counts as much as the norms' factors make it."""
+def noise_of_writers(
+    stream: Stream, settings: Settings, change: Basis, spreads: bool = False
+) -> float:
+    """The noise of their weights. A channel counts as much as the norms' factors make it.
+
+    After a change that `spreads`, an error comes back spread over its block.
+    """
     squares = torch.stack([_affine(group)[0].square() for group in stream.norms.values()])
     counts = (squares / squares.sum(1, keepdim=True)).nan_to_num(0.0).sum(0)
-    # An error in the new basis comes back spread over its block.
-    spread = in_blocks(counts, hadamard(stream.width).square()) if change is rotated else counts
+    spread = in_blocks(counts, hadamard(stream.width).square()) if spreads else counts
     noise = 0.0
     for layer in stream.writers:
         columns = some_rows(value(layer.args[1]).T)
@@ -86,20 +91,20 @@ def noise_once_rotated(group: Channels, layer: Node, noise: LayerNoise) -> float
     return noise.in_basis(rows, noise.seen.moved(factors, offsets), len(hadamard(len(factors))))
 
 
-def centre(stream: Stream) -> Pins:
-    pins = Pins()
+def centre(stream: Stream) -> tuple[Stream, Pins]:
+    pins, entries = Pins(), {}
     _write(stream, centred)
-    for x, users in list(stream.entries.items()):
+    for x, users in stream.entries.items():
         new = Rewriter(users[0])
         mean = new(aten.mean.dim, x, [-1], True)
         rows = new(aten.sub.Tensor, x, mean)
         for user in users:
             user.replace_input_with(x, rows)
-        stream.entries[rows] = stream.entries.pop(x)
+        entries[rows] = users
         pins |= wide(x) | wide(mean)
     for norm in stream.readers:
         note_centred(norm)
-    return pins
+    return replace(stream, entries=entries), pins
 
 
 def rotate(stream: Stream) -> Pins:

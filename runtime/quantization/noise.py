@@ -80,7 +80,12 @@ class Costs:
         return 2 * scores + self.of_products(scores, _size(value(attention).shape[-1:]))
 
     def of_wide_weights(self, layer: Node) -> float:
-        """It runs again, perhaps in 16 bits, and the two sums are added."""
+        """It runs again, perhaps in 16 bits, and the two sums are added.
+
+        An embedding takes hardly longer, and is charged a pass over its table for the space.
+        """
+        if name(layer) == "embedding":
+            return elements(layer.all_input_nodes[0])
         return 2 * self.of(layer) + elements(layer)
 
     def of_products(self, count: int, depth: int) -> float:

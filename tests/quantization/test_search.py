@@ -173,3 +173,14 @@ def test_int16_in_one_module_changes_no_other(case):
     plain, mixed = (quantize(modules=each).state_dict for each in ({}, {"5": torch.int16}))
     same = [key for key in plain if key.startswith("p_0_weight")]
     assert same and all(plain[key].equal(mixed[key]) for key in same)
+
+
+def test_an_embedding_gets_int16_only_for_a_goal_that_needs_it():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(200, 32), nn.Linear(32, 32))
+    *samples, unseen = ((torch.randint(200, (64,)),) for _ in range(9))
+    exported = export(model, unseen)
+    modest, strict = (tosagen.quantize(exported, samples, INT16, min_sqnr_db=x) for x in (40, 55))
+    assert not isinstance(tosagen.chosen_modules(modest).get("0"), dict)
+    assert tosagen.chosen_modules(strict)["0"]["weights"] == torch.int16
+    assert sqnr(lower(strict, INT16).run(*unseen), model(*unseen)) >= 55

@@ -93,9 +93,9 @@ class Annotation:
             if role == "weight" and source not in self._sized:
                 axis = int(given.get("transposed") or "transpose" in kind)
                 per_channel = setting.per_channel and value(source).ndim > 1
-                # GATHER has no INT4, and an embedding cannot be applied a byte at a time.
-                # A rotation's own weights are exact in int8.
-                is_fixed = kind == "embedding" or node.name in self.placement.pins.exact_readers
+                # GATHER has no INT4, and a rotation's own weights are exact in int8.
+                is_rotation = node.name in self.placement.pins.exact_readers
+                is_fixed = is_rotation or (kind == "embedding" and setting.weights == INT4)
                 dtype = torch.int8 if is_fixed else setting.weights
                 wide = setting.activations == torch.int16 and dtype != INT4 and kind != "embedding"
                 if wide and self.placement.powers.is_amplitude(node):

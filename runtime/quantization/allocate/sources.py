@@ -113,6 +113,8 @@ def _of_weights(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[
     for edge, site in plan.annotation.weights.items():
         (weight, layer), module = edge, module_of(edge[1])
         factors = found.weights[layer.name]
+        if name(layer) == "embedding":
+            factors = torch.tensor(found.tensors[layer.name])
         if site.largest < 127 or not factors.any():
             continue
         each = rounding_noise(plain_steps(value(weight), site).flatten())

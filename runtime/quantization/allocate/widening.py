@@ -46,7 +46,7 @@ def widening_steps(
             continue
         if plan.settings.of(node).activations == torch.int8:
             costs[Change("activations", module)] += cost
-        if name(node) in ops.MULTIPLIERS:
+        if name(node) in ops.MULTIPLIERS | {"embedding"}:
             costs[Change("weights", module)] += estimates.of_wide_weights(node)
         if node.name in plan.coarse:
             costs[Change("probabilities", module)] += estimates.of_second_byte(node)

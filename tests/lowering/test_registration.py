@@ -15,6 +15,8 @@ def test_every_named_parameter_is_an_argument_of_the_operator():
     schemas = defaultdict(list)
     for target, visitor in tosagen.get_node_visitors(None, "TOSA-0.80+MI").items():
         if isinstance(visitor, FunctionVisitor) and target.startswith("aten."):
+            if target == "aten.cholesky.default" and not hasattr(torch.ops.aten, "cholesky"):
+                continue  # torch 2.15 has dropped it.
             arguments = attrgetter(target)(torch.ops)._schema.arguments
             schemas[type(visitor).function].append({argument.name for argument in arguments})
     assert len(schemas) > 150

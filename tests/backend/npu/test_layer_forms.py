@@ -135,7 +135,7 @@ def test_a_last_layer_computes_only_the_tokens_that_are_read(npu, rows):
     torch.manual_seed(0)
     x = torch.randn(1, 48, 32)
     quantized = quantize(Kept(rows).eval(), (x,), npu)
-    cut, plain = (tosagen.lower(quantized, spec) for spec in (npu, "TOSA-1.0+INT"))
+    cut, plain = (tosagen.lower(quantized, spec) for spec in (npu, "TOSA-1.0+INT+int16"))
     assert torch.equal(cut.run(x)[0], plain.run(x)[0])
     whole = tosagen.lower(quantize(Kept(slice(None)).eval(), (x,), npu), npu)
     assert 2 * compile_for(npu, cut.flatbuffer).cycles < compile_for(npu, whole.flatbuffer).cycles

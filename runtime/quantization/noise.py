@@ -164,28 +164,28 @@ class LayerNoise:
         ones = torch.ones(1, len(self.sensitivity))
         return float(self.of_input(ones) + self.of_weights(ones))
 
-    def rotated(self, block: int, row_ratio: float = 1.0) -> float:
+    def rotated(self, block: int) -> float:
         """The noise of a linear layer's input and weights, once they are rotated in blocks."""
-
-        def reach(peak: torch.Tensor, power: torch.Tensor) -> torch.Tensor:
-            return (2 * peak**2 / block + _CREST**2 * power).sqrt()
-
         seen, (sizes,) = self.seen, self.sizes
-        span = 2 * reach(
-            seen.high.maximum(-seen.low).max(), (row_ratio * seen.variance + seen.mean**2).mean()
-        )
-        steps = reach(sizes.amax(1), sizes.square().mean(1)) / self.largest_code
+        steps = _reach(sizes.amax(1), sizes.square().mean(1), block) / self.largest_code
         of_weights = rounding_noise(steps).sum() * seen.variance.sum() * self.weight_sensitivity
-        return float(rounding_noise(span / self.steps) * self.sensitivity.sum() + of_weights)
+        return float(self._of_rotated(seen, block) * self.sensitivity.sum() + of_weights)
 
     def in_basis(self, rows: torch.Tensor, seen: Statistics, block: int) -> float:
         """The same for a norm's rows, `seen` before its factors, and weights that are rotated."""
-        peak, power = seen.high.maximum(-seen.low).max(), (seen.variance + seen.mean**2).mean()
-        span = 2 * (2 * peak**2 / block).maximum(_CREST**2 * power).sqrt()
-        of_input = rounding_noise(span / self.steps) * rows.square().sum()
+        of_input = self._of_rotated(seen, block) * rows.square().sum()
         steps = rows.abs().amax(1) / self.largest_code
         of_weights = rounding_noise(steps).sum() * seen.variance.sum()
         return float(of_input + of_weights) * self.weight_sensitivity
+
+    def _of_rotated(self, seen: Statistics, block: int) -> torch.Tensor:
+        peak, power = seen.high.maximum(-seen.low).max(), seen.largest_row.square().mean()
+        return rounding_noise(2 * _reach(peak, power, block) / self.steps)
+
+
+def _reach(peak: torch.Tensor, power: torch.Tensor, block: int) -> torch.Tensor:
+    """The largest value that a row of this peak and this mean power has once it is rotated."""
+    return (2 * peak**2 / block).maximum(_CREST**2 * power).sqrt()
 
 
 def some_rows(weight: torch.Tensor) -> torch.Tensor:

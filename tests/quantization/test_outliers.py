@@ -381,3 +381,20 @@ def test_attention_keeps_the_mass_of_the_weights_that_one_byte_loses():
         quantized = tosagen.quantize(exported, [inputs], INT, min_sqnr_db=None, without=without)
         figures.append(sqnr(lower(quantized).run(*inputs), model(*inputs)))
     assert figures[0] > figures[1] + 6
+
+
+@pytest.mark.parametrize("crowd", [0, 8])
+def test_a_rotation_is_left_out_where_one_row_is_large_in_all_channels(crowd):
+    """So is RoBERTa's separator. Rotated, such a row reaches further, and to both sides of zero."""
+
+    def sample():
+        x = randn(64, 1024) / 5
+        x[torch.arange(64), torch.randint(1024, (64,))] = 10
+        x[0] += crowd
+        return x
+
+    torch.manual_seed(0)
+    model = Net(lambda m, x: m.down(F.gelu(x))[1:], down=nn.Linear(1024, 1024))
+    *samples, unseen = ((sample(),) for _ in range(9))
+    quantized = tosagen.quantize(export(model, unseen), samples, INT16, min_sqnr_db=None)
+    assert lower(quantized, INT16).operator_counts["CONV2D"] == (1 if crowd else 2)

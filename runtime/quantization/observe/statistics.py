@@ -29,8 +29,8 @@ class Statistics:
     common_low: torch.Tensor
     common_high: torch.Tensor
     """What a quarter of the samples pass. Factors that fitted lone peaks would fail new inputs."""
-    row_ratio: torch.Tensor
-    """The power of the largest row over that of a usual one. It is the same for all channels."""
+    largest_row: torch.Tensor
+    """The row with the most power, which sets the range once a rotation has spread it."""
 
     def __getitem__(self, channels: torch.Tensor) -> Statistics:
         return Statistics(*(getattr(self, field.name)[channels] for field in fields(self)))
@@ -41,9 +41,8 @@ class Statistics:
 
     def moved(self, factors: torch.Tensor, centre: torch.Tensor | float) -> Statistics:
         """Those of `(x - centre) / factors`."""
-        places = self.low, self.high, self.mean, self.common_low, self.common_high
-        low, high, mean, least, most = ((x - centre) / factors for x in places)
-        return Statistics(low, high, mean, self.variance / factors**2, least, most, self.row_ratio)
+        places = {key: (x - centre) / factors for key, x in vars(self).items()}
+        return Statistics(**places | {"variance": self.variance / factors**2})
 
 
 Observed = dict[tuple[Node, int], Statistics]
@@ -54,7 +53,7 @@ class ChannelMeter:
     def __init__(self, axis: int) -> None:
         self._axis, self._rows, self._weight = axis, 0, 0.0
         self._origin = torch.zeros(())
-        self._largest = 0.0
+        self._most_power, self._largest = -1.0, torch.zeros(())
         self._parts: list[torch.Tensor] = []
 
     def observe(self, x: torch.Tensor) -> None:
@@ -68,7 +67,8 @@ class ChannelMeter:
         squares = rows.square()
         powers = squares.sum(1)
         usual = row_weights(powers)
-        self._largest = max(self._largest, float(powers.max()))
+        if (power := float(powers.max())) > self._most_power:
+            self._most_power, self._largest = power, rows[powers.argmax()] + self._origin
         self._parts.append(torch.stack([low, high, usual @ rows, usual @ squares]))
         self._rows, self._weight = self._rows + len(rows), self._weight + float(usual.sum())
 
@@ -79,13 +79,12 @@ class ChannelMeter:
         lows, highs, totals, squares = torch.stack(self._parts, 1)
         mean = totals.sum(0) / self._weight
         variance = (squares.sum(0) / self._weight - mean**2).clamp(min=0)
-        ratio = (self._largest / variance.sum()).expand_as(mean)
         if not variance.isfinite().all():
             return None
         lows, highs = lows.sort(0).values, highs.sort(0, descending=True).values
         at = min(len(lows) - 1, ceil(len(lows) / 4))
         return Statistics(
-            lows[0], highs[0], self._origin + mean, variance, lows[at], highs[at], ratio
+            lows[0], highs[0], self._origin + mean, variance, lows[at], highs[at], self._largest
         )
 
 

@@ -152,8 +152,7 @@ class Transform:
         if noise and not (len(indices) % size or group.count % size):
             heads = indices.view(-1, size)
             in_order = heads.equal(heads[:, :1] // size * size + torch.arange(size))
-            rotated = noise.rotated(size, float(noise.seen.row_ratio[0]))
-            if in_order and self._costs.pays(noise.as_it_is(), rotated, 0):
+            if in_order and self._costs.pays(noise.as_it_is(), noise.rotated(size), 0):
                 rotate_in_weights(group.maker, layer, size)
                 del self.observed[input_of(layer)]
 

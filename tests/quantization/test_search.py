@@ -13,6 +13,9 @@ from tests.support.judge import export
 from tests.support.quantized import INT, INT16, Net, lower, sqnr
 from tests.support.vela import compile_for
 from tosagen.errors import UnsupportedError
+from tosagen.pytorch.graphs.lifting import unlift
+from tosagen.quantization.observe.samples import Ordered
+from tosagen.quantization.observe.sensitivity import measured_noise
 
 
 class Difference(nn.Module):
@@ -184,3 +187,12 @@ def test_an_embedding_gets_int16_only_for_a_goal_that_needs_it():
     assert not isinstance(tosagen.chosen_modules(modest).get("0"), dict)
     assert tosagen.chosen_modules(strict)["0"]["weights"] == torch.int16
     assert sqnr(lower(strict, INT16).run(*unseen), model(*unseen)) >= 55
+
+
+def test_an_error_in_the_offset_of_a_row_counts_against_the_whole_row():
+    """GPT-2's scores share an offset that dwarfs their differences, and attention shifts it."""
+    x = randn(4, 64)
+    model, known = unlift(export(lambda x: x + 100, (x,))), {0: [x + 100]}
+    shifted = {"add": lambda node, x, offset: x + offset + 1}
+    noise = measured_noise(model, Ordered([(x,)], False), known, {}, shifted)
+    assert noise == pytest.approx(1e-4, rel=0.05)

@@ -109,23 +109,20 @@ def measured_noise(
         results: Sequence[Any] = next(runner.run([inputs]))
         for got, y in zip(results, known[index], strict=True):
             if isinstance(y, torch.Tensor) and y.is_floating_point() and y.numel():
-                noise += float(((got - y).norm() / _sizes(y)[1]).nan_to_num(0.0, 0.0)) ** 2
+                noise += float(_relative(got - y, y).norm().nan_to_num(0.0, 0.0)) ** 2
     return noise / max(len(indices), 1)
 
 
-def _sizes(y: torch.Tensor) -> tuple[float, float]:
-    """The length of an output, and that of what is left without each row's mean."""
-    finite = y.detach().nan_to_num(0.0, 0.0, 0.0)
+def _relative(errors: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """A row's variation counts beside the whole, as it does when accuracy is measured."""
+    finite, common = y.detach().nan_to_num(0.0, 0.0, 0.0), errors.mean(-1, True)
     whole = float(finite.norm()) or 1.0
-    return whole, float((finite - finite.mean(-1, True)).norm()) or whole
+    variation = float((finite - finite.mean(-1, True)).norm()) or whole
+    return common / whole + (errors - common) / variation
 
 
 def _propagate(results: Sequence[object], signs: torch.Generator, count: int) -> None:
-    """A row's variation counts beside the whole, as it does when accuracy is measured."""
     outputs = [y for y in results if isinstance(y, torch.Tensor) and y.requires_grad]
-    gradients = []
-    for y in outputs:
-        drawn, (whole, variation) = torch.randint(2, y.shape, generator=signs) * 2.0 - 1, _sizes(y)
-        common = drawn.mean(-1, True)
-        gradients.append((common / whole + (drawn - common) / variation) / count**0.5)
+    drawn = [torch.randint(2, y.shape, generator=signs) * 2.0 - 1 for y in outputs]
+    gradients = [_relative(each, y) / count**0.5 for each, y in zip(drawn, outputs, strict=True)]
     torch.autograd.backward(outputs, gradients)

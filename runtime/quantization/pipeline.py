@@ -22,7 +22,7 @@ from tosagen.quantization.allocate.modules import multiplying_modules
 from tosagen.quantization.allocate.port_sites import separate_outputs
 from tosagen.quantization.allocate.tensors import WideTensors
 from tosagen.quantization.noise import Costs
-from tosagen.quantization.observe.attention import AttentionLoss, Loss
+from tosagen.quantization.observe.attention import ALIKE, AttentionLoss, Loss
 from tosagen.quantization.observe.calibration import Calibration
 from tosagen.quantization.observe.meters import Meters
 from tosagen.quantization.observe.ranges import Room
@@ -108,7 +108,8 @@ class Pipeline:
         second_bytes, coarse, may_widen = set(), {}, self.options.techniques.wide_attention
         for node in (node for node in graph.nodes if node.name in self._attention):
             loss, setting = self._attention[node.name], settings.of(node)
-            pays = may_widen and self.costs.pays(loss.noise, 0.0, self.costs.of_second_byte(node))
+            cost = self.costs.of_second_byte(node)
+            pays = may_widen and self.costs.pays(ALIKE * loss.noise, 0.0, cost)
             if pays or setting.probabilities == torch.int16:
                 second_bytes.add(node.name)
             elif setting.activations == torch.int8 and value(node.args[0]).ndim > 1:

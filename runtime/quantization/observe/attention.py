@@ -23,7 +23,7 @@ from tosagen.quantization.observe.statistics import MIN_ROWS, usual_mean
 _LEAST_WEIGHTS = (0.5, 0.44, 0.38, 0.32)
 """Those that are tried. Long rows need a low one, since all their errors would have one sign."""
 ALIKE = 4
-"""Many rows lose the same keys. Trained models suffer 3 to 6 times more than from random noise."""
+"""Many rows lose the same keys. That did 3 to 6 times the harm of random noise in three models."""
 
 
 class Loss(NamedTuple):

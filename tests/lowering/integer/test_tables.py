@@ -32,3 +32,18 @@ def test_rare_peaks_do_not_cost_a_function_its_bend(peak, function, spec):
     model, x = Net(forward), torch.arange(-32768.0, 32768).view(256, 256) * step
     (got,) = lower(export(model, [x]), spec).run(x)
     assert ((got - model(x)).abs().max() / step).round() <= 1
+
+
+@pytest.mark.parametrize("spec", [INT16, "ethos-u55-128", "ethos-u85-256"])
+@pytest.mark.parametrize("function", [F.gelu, lambda x: -F.silu(x), lambda x: -x.clamp(min=-0.7)])
+def test_a_result_is_right_up_to_where_it_saturates(function, spec):
+    """Each function also bends near zero, the last of them sharply."""
+    step, finer = 150 / 32767, 61 / 32767
+
+    def forward(m, x):
+        y = function(fake_quantize(x, step, 0, torch.int16))
+        return fake_quantize(y, finer, 0, torch.int16)
+
+    model, x = Net(forward), torch.arange(-32768.0, 32768).view(256, 256) * step
+    (got,) = lower(export(model, [x]), spec).run(x)
+    assert ((got - model(x)).abs().max() / finer).round() <= 2

@@ -213,7 +213,9 @@ def _fitted(
     # Saturation makes a corner. Centring the table lets it come after the lookup instead.
     middle = round((exact.min() + exact.max()) / 2)
     centred = fit((samples - middle).clip(-32768, 32767), middle)
-    return centred if centred.worst < plain.worst / 2 else plain
+    # A bend elsewhere may be as far off, and is mended only once the corner is gone.
+    mended = (np.abs(plain.errors) - 2 * np.abs(centred.errors)).max()
+    return centred if mended > enough and centred.worst < plain.worst + enough else plain
 
 
 def _bend(m: Maths, errors: Doubles, harmless: float, enough: float) -> tuple[int, Doubles] | None:

@@ -40,7 +40,7 @@ def test_feedback_and_a_goal(run):
 
 def test_techniques_are_turned_off_by_name(run):
     np.save("data.npy", np.random.default_rng(0).normal(size=(400, 3, 6, 6)).astype("f4"))
-    command = f"{LOWER}--calibration data.npy --no-verify --without rotation"
+    command = f"{LOWER}--calibration data.npy --no-verify --without headroom"
     clipped, whole = (
         json.loads(run(command + more).stdout)["inputs"][0] for more in ("", " --without clipping")
     )

@@ -354,11 +354,13 @@ def test_a_split_leaves_the_wide_part_in_whole_blocks():
 @pytest.mark.parametrize("options", [{"activations": torch.int16}, {"weights": torch.int4}])
 def test_a_convolution_of_smooth_signals_is_compensated(layer, shape, options):
     model, axis, spec = layer(), -2 - (len(shape) == 4), f"{INT16}+int4"
-    samples = [randn(shape).mean(axis, True).cumsum(-1) + 0.1 * randn(shape) for _ in range(9)]
-    exported, figures = export(model, samples[:1]), []
+    samples = [randn(shape).mean(axis, True).cumsum(-1) + 0.1 * randn(shape) for _ in range(24)]
+    exported, unseen, figures = export(model, samples[:1]), samples[8:], []
     for without in ([], ["compensation"]):
-        quantized = tosagen.quantize(exported, samples[1:], spec, without=without, **options)
-        figures.append(sqnr(lower(quantized, spec).run(samples[0]), model(samples[0])))
+        quantized = tosagen.quantize(exported, samples[:8], spec, without=without, **options)
+        program = lower(quantized, spec)
+        got = torch.stack([program.run(x)[0] for x in unseen])
+        figures.append(sqnr(got, torch.stack([model(x) for x in unseen])))
     assert figures[0] > figures[1] + 6
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import inf, prod
 
 import torch
 from torch.fx import Node
 
 from tosagen.pytorch.aten import categories as ops
-from tosagen.pytorch.graphs.editing import name
+from tosagen.pytorch.graphs.editing import name, value
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.pytorch.qdq.rows import note_smallest_row
 from tosagen.quantization.allocate.annotation import Annotation
@@ -21,6 +22,8 @@ from tosagen.quantization.observe.rows import SmallestRow
 from tosagen.quantization.transform.channels import example_shape
 
 _PROBABILITIES = ops.SOFTMAXES | {"hardsigmoid", "sigmoid"}
+_PATCH = 16
+"""A peak passes a range in about four neighbouring pixels, whose errors add up in step."""
 
 
 class Calibration:
@@ -30,12 +33,12 @@ class Calibration:
         sites = annotation.sites()
         self.leaders = _leaders(sites)
         members = defaultdict[Site, set[Node]](set)
-        self._tokens, tokens = defaultdict[Site, float](float), _tokens(annotation.placement.nodes)
+        self._reach, reach = defaultdict[Site, _Reach](_Reach), _reaches(annotation.placement.nodes)
         self._spare, self._tight = set[Site](), set[Site]()
         for node, site in sites:
             leader = self.leaders[site.group]
             members[leader].add(node)
-            self._tokens[leader] = max(self._tokens[leader], tokens.get(node, 1))
+            self._reach[leader] |= reach[node]
             if annotation.has_spare_bits(node):
                 self._spare.add(leader)
             if node.op == "call_function" and annotation.placement.powers.is_logged(node):
@@ -71,27 +74,44 @@ class Calibration:
                 own = room
             else:
                 own = Room.DOUBLE if leader in self._spare else max(room, int16_room)
-            weight, most = self._tokens[leader] if clips else inf, self._most[leader]
-            chosen[leader] = leader.fixed or seen.qparams(leader.dtype, own, weight, most)
+            reach, most = self._reach[leader], self._most[leader]
+            weight = reach.tokens if clips else inf
+            chosen[leader] = leader.fixed or seen.qparams(
+                leader.dtype, own, weight, most, reach.patch
+            )
         return {group: chosen[leader] for group, leader in self.leaders.items()}
 
 
-def _tokens(nodes: Sequence[Node]) -> dict[Node, float]:
-    """For each node, how many rows the next matrix products have.
+@dataclass(frozen=True)
+class _Reach:
+    tokens: float = 1
+    """How many times it counts to clip a value that was seen."""
+    patch: int = 1
+    """How many times it counts if a new input's peak passes the range."""
+
+    def __or__(self, other: _Reach) -> _Reach:
+        return _Reach(max(self.tokens, other.tokens), max(self.patch, other.patch))
+
+
+def _reaches(nodes: Sequence[Node]) -> defaultdict[Node, _Reach]:
+    """For each node, from the products that come next.
 
     One token can decide a model's output, so its clipping is weighed as if all rows had it. The
     pixels of a convolution are alike, and their errors average out. After the last product nothing
     is clipped, since a model's answer is often its largest score.
     """
-    rows: dict[Node, float] = {}
+    reach = defaultdict[Node, _Reach](_Reach)
     for node in reversed(nodes):
-        rows[node] = inf if node.op == "output" else 1
+        reach[node] = _Reach(inf if node.op == "output" else 1)
         for user in node.users:
             if name(user) not in ops.MULTIPLIERS:
-                rows[node] = max(rows[node], rows.get(user, 1))
-            elif name(user) not in ops.CONVOLUTIONS:
-                rows[node] = max(rows[node], prod(example_shape(user)[:-1]))
-    return rows
+                reach[node] |= reach[user]
+            elif name(user) in ops.CONVOLUTIONS:
+                pixels = example_shape(user)[2 - value(user.args[1]).ndim :]
+                reach[node] |= _Reach(patch=min(prod(pixels), _PATCH))
+            else:
+                reach[node] |= _Reach(prod(example_shape(user)[:-1]))
+    return reach
 
 
 def _leaders(sites: list[tuple[Node, Site]]) -> dict[str, Site]:

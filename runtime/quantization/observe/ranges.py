@@ -126,11 +126,12 @@ class Range:
         room: Room = Room.LIKELY,
         weight: float = 1.0,
         most: float = inf,
+        patch: int = 1,
     ) -> QParams:
         """Affine for int8. Symmetric for int16, which has steps to spare and so clips nothing.
 
-        An error from clipping costs `weight` times its square. No room is left beyond `most`, which
-        the values cannot exceed.
+        An error from clipping costs `weight` times its square. A new input's peak does the harm of
+        `patch` lone values. No room is left beyond `most`, which the values cannot exceed.
         """
         self._take_small()
         low, high = min(self.low, 0.0), max(self.high, 0.0)
@@ -151,7 +152,7 @@ class Range:
             low = max(self._unclipped[0], hint.low)
         elif not masks:
             seen = np.array([low, high])
-            likely = self._likely_room(dtype) if room is Room.LIKELY else 0
+            likely = self._likely_room(dtype, patch) if room is Room.LIKELY else 0
             grown = seen * HEADROOM if room is Room.DOUBLE else seen + likely
             if dtype == torch.int8 and self._clips and self.low < self.high and weight < inf:
                 low, high = self._least_error_range(weight)
@@ -166,7 +167,7 @@ class Range:
         scale = _as_scale((high - low) / 255)
         return QParams.of(dtype, scale, min(-128 - round(low / scale), 127))
 
-    def _likely_room(self, dtype: torch.dtype) -> _Doubles:
+    def _likely_room(self, dtype: torch.dtype, patch: int) -> _Doubles:
         """How far each end should move, so that new inputs have the least squared error.
 
         One of n new tensors has a value beyond all of n that were seen. Its excess is taken to be
@@ -178,7 +179,7 @@ class Range:
             return room
         *ends, sizes = np.array(self._ends, float).T
         span = max(self.high, 0) - min(self.low, 0)
-        rounding = sizes.sum() * span / 12 / 256 ** (2 * dtype.itemsize)
+        rounding = sizes.sum() * span / 12 / 256 ** (2 * dtype.itemsize) / patch
         for side, sign in enumerate((-1, 1)):
             inner, *outer = np.sort(ends[side] * sign)[-min(ceil(count / 2), _MAX_OUTER) - 1 :]
             if outer[-1] > 0 and (excess := np.mean(outer) - inner) > rounding:

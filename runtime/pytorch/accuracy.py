@@ -82,6 +82,8 @@ class AccuracyMeter:
         self._mean = self._variance = self._row_signal = self._row_noise = 0.0
         self._decisions = self._agreed = 0
         self._needs_probabilities = False
+        self.last_noise = 0.0
+        """The sum of the latest sample's squared errors."""
         self._products = np.zeros((2, 2))
         """Of each sample's noise and power, with themselves and each other."""
 
@@ -98,6 +100,7 @@ class AccuracyMeter:
             parts = (y, y * y, error * error, y == 0)
             sums = parts[2].sum(), parts[1].sum()
             self._products += np.outer(sums, sums)
+            self.last_noise = float(sums[0])
             self._whole.add(*(part.reshape(1, 1, -1) for part in parts))
             for axis, size in enumerate(y.shape):
                 if size > 1:

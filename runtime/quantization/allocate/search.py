@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from math import isfinite
+from statistics import fmean
 
 from torch.fx import GraphModule, Node
 
@@ -21,9 +22,9 @@ from tosagen.pytorch.graphs.analysis import results_of
 from tosagen.pytorch.graphs.editing import name
 from tosagen.pytorch.graphs.fast_running import StandIns
 from tosagen.quantization.allocate.modules import state_modules
-from tosagen.quantization.allocate.sources import Source, blame, noise_sources
+from tosagen.quantization.allocate.sources import Source, blame, noise_sources, optimism
 from tosagen.quantization.allocate.widening import Step, widening_steps
-from tosagen.quantization.judge.measuring import CLEAR_DB, Judge, Verdict
+from tosagen.quantization.judge.measuring import CLEAR_DB, Judge, Verdict, with_float_activations
 from tosagen.quantization.observe.attention import as_in_the_file
 from tosagen.quantization.observe.sensitivity import Sensitivity
 from tosagen.quantization.pipeline import Pipeline
@@ -52,6 +53,8 @@ class Trial:
     stand_ins: StandIns
     verdict: Verdict
     has_int4: bool
+    optimism: Mapping[str, float]
+    """By layer, how many times more noise its weights give new inputs than the judged ones."""
 
 
 class Search:
@@ -67,29 +70,61 @@ class Search:
     def run(self, fixed: Collection[str]) -> Trial:
         """The cheapest trial that meets the goal, or else the best. `fixed` modules stay int8."""
         best, is_allowed = self.plain, partial(self._is_allowed, fixed)
-        if best.verdict.likely_db < self._goal and (state := self._state(is_allowed)):
+        if best.verdict.likely_db() < self._goal and (state := self._state(is_allowed)):
             trial = self._trial(state)
-            if trial.verdict.likely_db >= min(self._goal, best.verdict.likely_db + _CLOSE):
+            if trial.verdict.likely_db() >= min(self._goal, best.verdict.likely_db() + _CLOSE):
                 best = trial
-        if best.verdict.likely_db >= self._goal:
+        if best.verdict.likely_db(fmean(best.optimism.values() or [1])) >= self._goal:
+            return best  # It passes even if all its noise is from the fitted weights.
+        plan, sources = self._sources(best)
+
+        def likely_db(trial: Trial) -> float:
+            return trial.verdict.likely_db(optimism(sources, trial.widening, trial.optimism))
+
+        if likely_db(best) >= self._goal:
             return best
-        start, (plan, sources) = best.widening, self._sources(best)
         if sources and not any(source.noise for source in sources):
             _LOG.warning("The model has no gradient, so its modules are widened by cost alone.")
             sources = [replace(source, noise=1.0) for source in sources]
-        costs, total = self._pipeline.costs, sum(source.noise for source in sources)
-        allowance = total * _noise(self._goal - best.verdict.likely_db)
-        steps = widening_steps(plan, sources, costs, is_allowed, allowance)
-        found, trials = {0: best.verdict.likely_db}, [self.plain, best]
-        while (count := _next_count(steps, total, found, self._goal, costs.total)) is not None:
-            trial = self._trial(start.union(*(step.changes for step in steps[:count])))
-            found[count] = trial.verdict.likely_db
-            trials.append(trial)
-            best = trial if found[count] >= min(self._goal, best.verdict.likely_db) else best
-        if best.verdict.likely_db < self._goal:
-            # The margin is out of reach, so cycles that hardly bring it nearer are saved.
-            near = (t for t in trials if t.verdict.likely_db + _CLOSE >= best.verdict.likely_db)
-            return next((trial for trial in near if trial.verdict.sqnr_db >= self._goal), best)
+        ranked = partial(widening_steps, plan, sources, self._pipeline.costs, is_allowed)
+        trials = self._widened(best, ranked, sum(source.noise for source in sources), likely_db)
+        return self._pick([self.plain, *trials], likely_db)
+
+    def _widened(
+        self,
+        first: Trial,
+        ranked: Callable[[float], list[Step]],
+        total: float,
+        likely_db: Callable[[Trial], float],
+    ) -> list[Trial]:
+        """`ranked` gives the steps for an allowance of noise, of which `first` has the `total`."""
+        goal, start, whole = self._goal, first.widening, self._pipeline.costs.total
+        steps = ranked(total * _noise(goal - likely_db(first)))
+        found, trials = {0: likely_db(first)}, [first]
+        while (count := _next_count(steps, total, found, goal, whole)) is not None:
+            trials.append(self._trial(start.union(*(step.changes for step in steps[:count]))))
+            found[count] = likely_db(trials[-1])
+        if all(trial.verdict.sqnr_db < goal for trial in trials):
+            # The weights that were taken for quiet may not be, so no goal is refused without them.
+            everything = start.union(*(step.changes for step in ranked(0.0)))
+            trials += [self._trial(everything)] if everything != trials[-1].widening else []
+        return trials
+
+    def _pick(self, trials: list[Trial], likely_db: Callable[[Trial], float]) -> Trial:
+        if passed := [trial for trial in trials if likely_db(trial) >= self._goal]:
+            return passed[-1]
+        met = [trial for trial in trials if trial.verdict.sqnr_db >= self._goal]
+        if not met:
+            return max(trials, key=lambda trial: trial.verdict.sqnr_db)
+        # The margin is out of reach, so cycles that hardly bring it nearer are saved.
+        most = max(map(likely_db, met))
+        best = next(trial for trial in met if likely_db(trial) + _CLOSE >= most)
+        if likely_db(best) + _CLOSE / 2 < self._goal:
+            _LOG.warning(
+                "The samples reach %g dB, but other inputs may have only %.1f. More samples would"
+                " narrow that gap, and validation samples would measure it.",
+                *(self._goal, likely_db(best)),
+            )
         return best
 
     def blame(self, trial: Trial) -> Counter[tuple[str, str]]:
@@ -124,7 +159,10 @@ class Search:
 
     @cached_property
     def _sensitivity(self) -> Sensitivity:
-        return Sensitivity(self._pipeline.model, self._pipeline.samples)
+        """A few samples often have most of the noise, so it is theirs that must be explained."""
+        own = Verdict(each for each in self.plain.verdict if each.case is self._judge.cases[0])
+        samples = self._pipeline.samples.starting_with(own.worst.noisiest if own else ())
+        return Sensitivity(self._pipeline.model, samples)
 
     def _sources(self, trial: Trial) -> tuple[Plan, list[Source]]:
         plan, strictness = self._allocate(trial.chosen), dict[int, float]()
@@ -132,7 +170,8 @@ class Search:
             gap = each.accuracy.sqnr_db - each.accuracy.plain_sqnr_db
             ratio = _noise(gap) if isfinite(gap) else 1.0
             strictness[each.place] = max(strictness.get(each.place, 1.0), ratio)
-        return plan, noise_sources(self._pipeline, plan, self._sensitivity, strictness)
+        rounded = None if trial.has_int4 else with_float_activations(trial.model)
+        return plan, noise_sources(self._pipeline, plan, self._sensitivity, strictness, rounded)
 
     def _allocate(self, chosen: Mapping[str, Setting]) -> Plan:
         return self._pipeline.allocate(self._settings.overridden(chosen))
@@ -140,9 +179,10 @@ class Search:
     def _trial(self, widening: Widening) -> Trial:
         plan = self._allocate(chosen := self._settings.widened(self._graph, widening))
         has_int4 = any(site.largest < 127 for site in plan.annotation.weights.values())
+        fitted = {} if has_int4 else self._pipeline.rounding.optimism(plan)
         model, stand_ins = self._pipeline.finish(plan), as_in_the_file(plan.coarse)
         verdict = self._judge.measure(model, stand_ins, own_weights=has_int4)
-        return Trial(widening, chosen, model, stand_ins, verdict, has_int4)
+        return Trial(widening, chosen, model, stand_ins, verdict, has_int4, fitted)
 
 
 def _next_count(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from tosagen.pytorch.aten import categories as ops
 from tosagen.pytorch.graphs.analysis import results_of
@@ -38,22 +38,40 @@ class Source:
     around: Widening = frozenset()
     needed: Widening = frozenset()
 
-    def is_removed(self, widening: set[Change]) -> bool:
+    def is_removed(self, widening: Set[Change]) -> bool:
         return self.needed <= widening and not self.around.isdisjoint(widening)
 
 
 def noise_sources(
-    pipeline: Pipeline, plan: Plan, found: Sensitivity, strictness: Mapping[int, float]
+    pipeline: Pipeline,
+    plan: Plan,
+    found: Sensitivity,
+    strictness: Mapping[int, float],
+    rounded: GraphModule | None,
 ) -> list[Source]:
     """`strictness` is how many times its plain noise the judge found in each output, by place.
 
     Gradients cannot see small channels or rare peaks, so the output's own port is blamed for that.
+    `rounded` is the plan's module with only its weights quantised, if all their noise counts.
     """
     return [
         *_of_tensors(pipeline, plan, found, strictness),
-        *_of_weights(pipeline, plan, found),
+        *_measured_weights(pipeline, plan, found, rounded),
         *_of_attention(pipeline, plan, found),
     ]
+
+
+def optimism(sources: list[Source], widening: Widening, of_layers: Mapping[str, float]) -> float:
+    """How many times more noise new inputs have, since some layers were fitted to the samples."""
+    left = [source for source in sources if not source.is_removed(widening)]
+    seen = _on_the_samples(left, of_layers)
+    return 2 * sum(source.noise for source in left) / seen - 1 if seen else 1.0
+
+
+def _on_the_samples(sources: list[Source], optimism: Mapping[str, float]) -> float:
+    """Their noise. Fitted weights have as much less there as they have more on new inputs."""
+    times = (optimism.get(s.node.name, 1) if s.kind == "weights" else 1 for s in sources)
+    return sum(2 * source.noise / (1 + each) for source, each in zip(sources, times, strict=True))
 
 
 def blame(sources: list[Source]) -> Counter[tuple[str, str]]:
@@ -79,7 +97,10 @@ def _of_tensors(
     }
     inputs = [node for node in noises if node.op == "placeholder" and not coarsest[node].hint.masks]
     all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
-    noises |= _corrected({node: noises[node] for node in inputs}, pipeline, all_qparams, {})
+    times = _excess(
+        sum(map(noises.__getitem__, inputs)), pipeline, found, pipeline.model, all_qparams, {}
+    )
+    noises |= {node: noises[node] * times for node in inputs}
     typed = pipeline.typed_outputs
     ports = {
         port.group: (Change("outputs", module_of(y)), strictness[place])
@@ -113,8 +134,6 @@ def _of_weights(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[
     for edge, site in plan.annotation.weights.items():
         (weight, layer), module = edge, module_of(edge[1])
         factors = found.weights[layer.name]
-        if name(layer) == "embedding":
-            factors = torch.tensor(found.tensors[layer.name])
         if site.largest < 127 or not factors.any():
             continue
         each = rounding_noise(plain_steps(value(weight), site).flatten())
@@ -126,29 +145,41 @@ def _of_weights(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[
         yield Source(layer, "weights", noise * (1 - _COMPENSATED * (edge in compensated)), wider)
 
 
+def _measured_weights(
+    pipeline: Pipeline, plan: Plan, found: Sensitivity, rounded: GraphModule | None
+) -> list[Source]:
+    sources = list(_of_weights(pipeline, plan, found))
+    seen = _on_the_samples(sources, pipeline.rounding.optimism(plan))
+    times = _excess(seen, pipeline, found, rounded, {}, {}) if rounded else 1
+    return [replace(source, noise=source.noise * times) for source in sources]
+
+
 def _of_attention(pipeline: Pipeline, plan: Plan, found: Sensitivity) -> Iterator[Source]:
     nodes = [node for node in plan.model.graph.nodes if node.name in plan.coarse]
     noises = {node: found.tensors[node.name] * plan.coarse[node.name].error for node in nodes}
-    for node, noise in _corrected(noises, pipeline, {}, as_in_the_file(plan.coarse)).items():
+    expected = sum(noises.values()) if (stand_ins := as_in_the_file(plan.coarse)) else 0.0
+    times = _excess(expected, pipeline, found, pipeline.model, {}, stand_ins)
+    for node, noise in noises.items():
         around = {Change("activations", module_of(node))}
         if pipeline.options.techniques.wide_attention:
             around.add(Change("probabilities", module_of(node)))
-        yield Source(node, "activations", noise, frozenset(around))
+        yield Source(node, "activations", noise * times, frozenset(around))
 
 
-def _corrected(
-    noises: dict[Node, float],
+def _excess(
+    expected: float,
     pipeline: Pipeline,
+    found: Sensitivity,
+    model: GraphModule,
     all_qparams: Mapping[str, QParams],
     stand_ins: StandIns,
-) -> dict[Node, float]:
-    """Raise some estimates to what the model shows when it is run with those errors alone.
+) -> float:
+    """How many times the expected noise a model shows, when it is run with those errors alone.
 
     Gradients take errors to be independent. But all the pixels of a smooth region have one error,
-    and many rows of attention lose the same keys.
+    like rows get one error from the weights, and many rows of attention lose the same keys.
     """
-    if not (expected := sum(noises.values())) or not (all_qparams or stand_ins):
-        return noises
+    if not expected:
+        return 1.0
     known = pipeline.float_results.known
-    measured = measured_noise(pipeline.model, pipeline.samples, known, all_qparams, stand_ins)
-    return {node: noise * max(measured / expected, 1.0) for node, noise in noises.items()}
+    return max(measured_noise(model, found.samples, known, all_qparams, stand_ins) / expected, 1.0)

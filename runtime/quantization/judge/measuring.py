@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -53,8 +53,16 @@ class Finding(NamedTuple):
     case: Case
     without_outliers: bool
     accuracy: Accuracy
-    likely_db: float
-    """What other inputs of the same kind should reach."""
+    standard_error_db: float
+    rows: int
+    """How many results, such as a token's scores, the case has."""
+    noisiest: list[int]
+    """The samples that were measured, from the one with the most noise to that with the least."""
+
+    def likely_db(self, optimism: float) -> float:
+        """What other inputs should reach. Samples flatter the scales and weights that they set."""
+        flattery = optimism + min(_FEW_ROWS / self.rows, 1) if self.case.stands_in else 1
+        return self.accuracy.sqnr_db - self.standard_error_db - 10 * log10(flattery)
 
     def __str__(self) -> str:
         which = " other than the outlying ones" * self.without_outliers
@@ -71,9 +79,9 @@ class Verdict(list[Finding]):
         """It is infinite if nothing is computed in floats."""
         return self.worst.accuracy.sqnr_db if self else inf
 
-    @property
-    def likely_db(self) -> float:
-        return min((finding.likely_db for finding in self), default=inf)
+    def likely_db(self, optimism: float = 1.0) -> float:
+        """`optimism` is how many times more noise new inputs have, as far as that is known."""
+        return min((finding.likely_db(optimism) for finding in self), default=inf)
 
 
 class Judge:
@@ -105,7 +113,7 @@ class Judge:
 
         With `own_weights`, the reference has the rounded weights too, so their noise is free.
         """
-        reference = _with_float_activations(quantized) if own_weights else self._model
+        reference = with_float_activations(quantized) if own_weights else self._model
         ours = _Run(quantized, stand_ins, list(self._names), self.feedback)
         exact = _Run(reference, {}, list(self._names), self.feedback)
         analysis, tensors = MaskAnalysis(self._model.graph), _measured(self._model, [*self._names])
@@ -126,7 +134,7 @@ class Judge:
                     tally.add(index, next(got), known.get(index) or next(expected))
                     if count >= first_look and tally.values >= _MIN_VALUES and count < len(order):
                         look = tally.verdict()
-                        if min(look.sqnr_db - CLEAR_DB, look.likely_db) >= self.goal:
+                        if min(look.sqnr_db - CLEAR_DB, look.likely_db()) >= self.goal:
                             break
                         first_look *= 2
             verdict += tally.verdict()
@@ -171,6 +179,7 @@ class _Tally:
     ) -> None:
         self._case, self._outputs, self._masks = case, outputs, masks
         self._meters = defaultdict[tuple[int, bool], AccuracyMeter](AccuracyMeter)
+        self._noises = defaultdict[tuple[int, bool], Counter[int]](Counter)
         self._rows = [1] * len(outputs)
         """How many results, such as a token's scores, each output has for one sample."""
         self.values = 0
@@ -181,9 +190,10 @@ class _Tally:
             if masks and (masked := hidden(y, masks.least)) is not None:
                 y = y.masked_fill(masked & (y * masks.sign > 0), masks.sign * inf)
             self._rows[at] = max(self._rows[at], y.shape[:-1].numel())
-            self._meters[at, False].add(z, y)
-            if self._case.outliers and index not in self._case.outliers:
-                self._meters[at, True].add(z, y)
+            is_usual = bool(self._case.outliers) and index not in self._case.outliers
+            for key in ((at, False), (at, True))[: 1 + is_usual]:
+                self._meters[key].add(z, y)
+                self._noises[key].update({index: self._meters[key].last_noise})
 
     def verdict(self) -> Verdict:
         results = {key: meter.result() for key, meter in self._meters.items()}
@@ -193,18 +203,14 @@ class _Tally:
                 self._case,
                 without_outliers,
                 accuracy,
-                accuracy.sqnr_db - self._margin(at, without_outliers),
+                self._meters[at, without_outliers].standard_error_db(),
+                self._rows[at] * sum(map(len, self._case.streams)),
+                [index for index, _ in self._noises[at, without_outliers].most_common()],
             )
             for (at, without_outliers), accuracy in results.items()
             # A detector's probabilities are rightly near zero for all but the outliers.
             if not without_outliers or results[at, False].max_value > 1
         )
-
-    def _margin(self, at: int, without_outliers: bool) -> float:
-        """The standard error, and more where a few samples flatter the scales that they set."""
-        rows = self._rows[at] * sum(map(len, self._case.streams))
-        excess = min(_FEW_ROWS / rows, 1.0) * self._case.stands_in
-        return self._meters[at, without_outliers].standard_error_db() + 10 * log10(1 + excess)
 
 
 def _measured(model: GraphModule, places: Sequence[int]) -> list[tuple[int, Node]]:
@@ -228,7 +234,7 @@ def _measured(model: GraphModule, places: Sequence[int]) -> list[tuple[int, Node
     return found
 
 
-def _with_float_activations(quantized: GraphModule) -> GraphModule:
+def with_float_activations(quantized: GraphModule) -> GraphModule:
     model = copy_of(quantized)
     for node in list(model.graph.nodes):
         if name(node) == "dequantize_per_tensor" and name(node.args[0]) == "quantize_per_tensor":

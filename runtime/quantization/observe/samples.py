@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from statistics import median
 from typing import TypeVar
 from zlib import crc32
@@ -38,6 +39,11 @@ class Ordered:
             # Counting with the bits reversed visits the start, the middle, the quarters, and so on.
             places = sorted(range(rest), key=lambda place: f"{place:0{rest.bit_length()}b}"[::-1])
             self.order = [ranked[place] for place in (0, rest, *places[1:])]
+
+    def starting_with(self, indices: Sequence[int]) -> Ordered:
+        other = copy(self)
+        other.order = self.order if self.is_stream else [*dict.fromkeys([*indices, *self.order])]
+        return other
 
     def enough_for(self, tensors: Collection[tuple[Node, int]]) -> int:
         """How many samples show the channels of most of these tensors, each along its axis."""

@@ -17,7 +17,7 @@ import torch
 from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Node
 
-from tosagen.pytorch.graphs.editing import is_float, is_plain_layer, value, varying_nodes
+from tosagen.pytorch.graphs.editing import is_float, is_plain_layer, name, value, varying_nodes
 from tosagen.pytorch.graphs.fast_running import FastRunner, StandIns
 from tosagen.pytorch.graphs.running import Runner, Watcher
 from tosagen.pytorch.qdq.qparams import QParams
@@ -33,10 +33,11 @@ class Sensitivity:
     """By the name of the node. There are none if the model has no gradient."""
 
     def __init__(self, model: GraphModule, samples: Ordered) -> None:
+        self.samples = samples
         self.tensors = defaultdict[str, float](float)
         """The noise at the outputs, for errors of power 1 throughout a node's tensor."""
         self.weights = defaultdict[str, torch.Tensor](lambda: torch.zeros(()))
-        """The same for each output channel's weights, in a layer."""
+        """The same for each output channel's weights in a layer, and each row of an embedding."""
         if any(isinstance(node.target, HigherOrderOperator) for node in model.graph.nodes):
             return
         self._inputs: dict[Node, torch.Tensor] = {}
@@ -63,6 +64,8 @@ class Sensitivity:
                 watchers[node].append(partial(self._watch, node))
             if is_plain_layer(node, varying):
                 watchers[node.all_input_nodes[0]].append(partial(self._inputs.__setitem__, node))
+            elif name(node) == "embedding" and node.args[0] not in varying:
+                watchers[node.all_input_nodes[1]].append(partial(self._inputs.__setitem__, node))
         return watchers
 
     def _watch(self, node: Node, x: torch.Tensor) -> None:
@@ -80,7 +83,14 @@ class Sensitivity:
         noise = rounding_noise(float(y.max() - y.min()) / 255)
         shares = y.square().div_(noise).nan_to_num_(1.0).clamp_(max=1) if noise < inf else 1
         self.tensors[node.name] += float((squares * shares).sum())
-        if x is not None:
+        if x is not None and name(node) == "embedding":
+            # All the places that hold one token have one error.
+            tokens, places = x.flatten().unique(return_inverse=True)
+            rows = gradient.reshape(len(places), -1).nan_to_num(0.0, 0.0, 0.0)
+            sums = rows.new_zeros(len(tokens), rows.shape[1]).index_add_(0, places, rows)
+            each = torch.zeros(len(value(node.args[0]))).index_add_(0, tokens, sums.square().sum(1))
+            self.weights[node.name] = self.weights[node.name] + each
+        elif x is not None:
             axis, taps = channel_axis(node), value(node.args[1]).shape[1:].numel()
             x, squares = (t.movedim(axis, -1).reshape(-1, t.shape[axis]) for t in (x, squares))
             powers = x.detach().square().mean(1) * taps

@@ -9,8 +9,10 @@ from __future__ import annotations
 from math import ceil, prod
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from tosagen.pytorch.graphs.onednn import products_of_rows
+from tosagen.quantization.observe.samples import MIN_SAMPLES
 from tosagen.quantization.observe.statistics import row_weights
 from tosagen.quantization.rounding.weights import Rounded
 
@@ -19,6 +21,10 @@ _BLOCK = 64
 _BAND = 256
 """A matrix product is fast once it has about this many rows, and sums a few times as many terms."""
 _MIN_DAMPING = 0.01
+_KEPT = 256
+"""About so many rows of the first samples show how far the rounding is fitted to them."""
+_STAGES = 16
+"""Each input has its own regression, but so many groups of them share one leverage."""
 _WINDOWS = 4
 """A large image gives about this many windows for each of a filter's weights."""
 
@@ -32,12 +38,15 @@ class Moments:
         size = channels * prod(kernel)
         self._sums, self._count = torch.zeros(size, size), 0
         self._pending: list[torch.Tensor] = []
+        self._kept: list[torch.Tensor] = []
         self._kernel, self._dilation = kernel, dilation * len(kernel)
 
     def observe(self, x: torch.Tensor) -> None:
         """No row counts for more than a median one, or all errors would go to the usual rows."""
         rows = (self._windows(x) if self._kernel else x).reshape(-1, len(self._sums))
         self._pending.append(rows * row_weights(rows.square().sum(1)).sqrt_()[:, None])
+        if self._count < _KEPT and len(rows):
+            self._kept.append(self._pending[-1][:: len(rows) // _KEPT or 1].clone())
         self._count += len(rows)
         if sum(map(len, self._pending)) >= 4 * _BAND:
             self._add_pending()
@@ -97,4 +106,27 @@ class Moments:
                     out=errors[start + at],
                 )
         codes = (exact - errors).round_().to(nearest.codes.dtype)[order.argsort()]
-        return Rounded(codes.T.contiguous().view(weight.shape), nearest.scales)
+        optimism = self._optimism(factor, backwards, order.flip(0))
+        return Rounded(codes.T.contiguous().view(weight.shape), nearest.scales, optimism)
+
+    def _optimism(self, factor: torch.Tensor, sizes: torch.Tensor, order: torch.Tensor) -> float:
+        """The noise that a sample would have if it had been left out, over the noise that it has.
+
+        A weight's error reaches the output through the part of its input that the later inputs do
+        not predict. That is the residual of a regression, so leaving rows out needs no new fit.
+        A model may read a sample's rows or their sum, so the worse of the two counts.
+        """
+        most = ceil(self._count / MIN_SAMPLES)  # One large sample is left out in parts.
+        parts = [part for rows in self._kept for part in rows.split(most)]
+        if not parts:
+            return 1.0
+        rows = pad_sequence(parts, batch_first=True)[..., order] / sizes
+        whitened = torch.linalg.solve_triangular(factor, rows.flatten(0, 1).T, upper=False)
+        blocks = whitened.T.view_as(rows).chunk(_STAGES, -1)
+        unexplained, powers = torch.eye(rows.shape[1]), torch.zeros(2, 2)
+        for block, scales in zip(blocks, (factor.diagonal() * sizes).chunk(_STAGES), strict=True):
+            leverage, seen = block @ block.mT, block * scales
+            both = torch.stack([seen, torch.linalg.solve(unexplained - leverage / 2, seen)])
+            powers += torch.stack([x.square().flatten(1).sum(1) for x in (both, both.sum(2))], 1)
+            unexplained = unexplained - leverage
+        return float((powers[1] / powers[0]).nan_to_num(1.0).max())

@@ -89,6 +89,11 @@ class Rounding:
             known[weight.name, site, True] = seen.round(data, nearest, site.largest)
         return {edge: known[key] for edge, key in keys.items()}
 
+    def optimism(self, plan: Plan) -> dict[str, float]:
+        """That of each layer whose weights are compensated, by its name."""
+        layers = ((layer, each.optimism) for (_, layer), each in self.weights(plan).items())
+        return {layer.name: times for layer, times in layers if times > 1}
+
     def compensation(self, plan: Plan) -> dict[Edge, bool]:
         """Whether the plan compensates each of the weights for which that is possible."""
         return {

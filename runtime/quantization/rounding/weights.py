@@ -18,6 +18,8 @@ class Rounded(NamedTuple):
     codes: torch.Tensor
     scales: torch.Tensor
     """They have the rank of the codes, and broadcast over them."""
+    optimism: float = 1.0
+    """How many times more noise new inputs will have than the samples, to which it was fitted."""
 
     def reals(self) -> torch.Tensor:
         return self.codes.float().mul_(self.scales)

@@ -86,29 +86,14 @@ class Search:
         if sources and not any(source.noise for source in sources):
             _LOG.warning("The model has no gradient, so its modules are widened by cost alone.")
             sources = [replace(source, noise=1.0) for source in sources]
-        ranked = partial(widening_steps, plan, sources, self._pipeline.costs, is_allowed)
-        trials = self._widened(best, ranked, sum(source.noise for source in sources), likely_db)
-        return self._pick([self.plain, *trials], likely_db)
-
-    def _widened(
-        self,
-        first: Trial,
-        ranked: Callable[[float], list[Step]],
-        total: float,
-        likely_db: Callable[[Trial], float],
-    ) -> list[Trial]:
-        """`ranked` gives the steps for an allowance of noise, of which `first` has the `total`."""
-        goal, start, whole = self._goal, first.widening, self._pipeline.costs.total
-        steps = ranked(total * _noise(goal - likely_db(first)))
-        found, trials = {0: likely_db(first)}, [first]
-        while (count := _next_count(steps, total, found, goal, whole)) is not None:
-            trials.append(self._trial(start.union(*(step.changes for step in steps[:count]))))
+        costs, total = self._pipeline.costs, sum(source.noise for source in sources)
+        allowance = total * _noise(self._goal - likely_db(best))
+        steps = widening_steps(plan, sources, costs, is_allowed, allowance)
+        found, trials = {0: likely_db(best)}, [self.plain, best]
+        while (count := _next_count(steps, total, found, self._goal, costs.total)) is not None:
+            trials.append(self._trial(best.widening.union(*(s.changes for s in steps[:count]))))
             found[count] = likely_db(trials[-1])
-        if all(trial.verdict.sqnr_db < goal for trial in trials):
-            # The weights that were taken for quiet may not be, so no goal is refused without them.
-            everything = start.union(*(step.changes for step in ranked(0.0)))
-            trials += [self._trial(everything)] if everything != trials[-1].widening else []
-        return trials
+        return self._pick(trials, likely_db)
 
     def _pick(self, trials: list[Trial], likely_db: Callable[[Trial], float]) -> Trial:
         if passed := [trial for trial in trials if likely_db(trial) >= self._goal]:

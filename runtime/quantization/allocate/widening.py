@@ -17,7 +17,7 @@ from tosagen.quantization.plan import Plan
 from tosagen.quantization.settings import Change, Widening, module_of
 
 _UNCOMPENSATED, _UNWIDENED = 1 / 64, 1 / 4
-"""The quietest weights may keep such shares of the allowed noise, which saves time and memory."""
+"""The quietest weights are those that together have such shares of the allowed noise."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ def widening_steps(
 ) -> list[Step]:
     """Steps that together make every allowed change. The goal leaves an `allowance` of noise.
 
-    Compensation costs no cycles, and so comes first.
+    Compensation costs no cycles, and so comes first. Wider weights take space, so those that seem
+    quiet come last.
     """
     costs = defaultdict[Change, float](float)
     for node in plan.annotation.placement.nodes:
@@ -56,21 +57,22 @@ def widening_steps(
     careful = frozenset(_noisiest(sources, "compensated", allowance * _UNCOMPENSATED))
     removed = sum(source.noise for source in sources if source.around & careful)
     steps = [Step(careful, removed, 0.0)] if careful else []
-    wider = _noisiest(sources, "weights", allowance * _UNWIDENED)
-    allowed = {
-        change: cost
-        for change, cost in costs.items()
-        if is_allowed(change) and (change.field != "weights" or change in wider)
-    }
-    usable = (
-        replace(source, around=source.around.intersection(allowed))
-        for source in sources
-        if not source.around & careful and source.needed <= allowed.keys()
-    )
-    steps += _greedy([source for source in usable if source.around], allowed)
-    made = {change for step in steps for change in step.changes}
-    rest = (change for change in allowed if change.field == "activations" and change not in made)
-    return steps + [Step(frozenset([change]), 0.0, allowed[change]) for change in rest]
+    allowed = {change: cost for change, cost in costs.items() if is_allowed(change)}
+    noisy = _noisiest(sources, "weights", allowance * _UNWIDENED)
+    first = {c: cost for c, cost in allowed.items() if c.field != "weights" or c in noisy}
+    for changes in (first, allowed):
+        made = {change for step in steps for change in step.changes}
+        usable = (
+            replace(source, around=source.around.intersection(changes))
+            for source in sources
+            if not source.is_removed(made) and source.needed <= changes.keys()
+        )
+        steps += _greedy([source for source in usable if source.around], changes, made)
+        rest = (
+            change for change in changes if change.field == "activations" and change not in made
+        )
+        steps += [Step(frozenset([change]), 0.0, changes[change]) for change in rest]
+    return steps
 
 
 def _noisiest(sources: list[Source], field: str, most: float) -> set[Change]:
@@ -83,12 +85,13 @@ def _noisiest(sources: list[Source], field: str, most: float) -> set[Change]:
     return {change for (change, _), total in totals if total > most}
 
 
-def _greedy(sources: list[Source], costs: Mapping[Change, float]) -> list[Step]:
+def _greedy(sources: list[Source], costs: Mapping[Change, float], made: set[Change]) -> list[Step]:
+    """The steps' changes are added to `made`."""
     touched = defaultdict[Change, list[Source]](list)
     for source in sources:
         for change in sorted(source.needed | source.around):
             touched[change].append(source)
-    made, steps = set[Change](), []
+    steps = []
 
     def step(changes: Widening) -> tuple[float, Step]:
         after = made | changes
@@ -98,10 +101,10 @@ def _greedy(sources: list[Source], costs: Mapping[Change, float]) -> list[Step]:
         return noise / cost, Step(changes, noise, cost)
 
     moves = dict.fromkeys(s.needed | {change} for s in sources for change in sorted(s.around))
-    rated = {move: step(move) for move in moves}
+    rated = {move: step(move - made) for move in moves}
     while rated and (best := max(rated.values(), key=lambda pair: pair[0])[1]).noise > 0:
         steps.append(best)
-        made |= best.changes
+        made.update(best.changes)
         changed = {c for one in best.changes for s in touched[one] for c in s.needed | s.around}
         for move in [move for move in rated if not changed.isdisjoint(move)]:
             if move <= made:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import torch
 from torch.fx import GraphModule, Node
@@ -97,9 +98,9 @@ def _of_tensors(
     }
     inputs = [node for node in noises if node.op == "placeholder" and not coarsest[node].hint.masks]
     all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
-    times = _excess(
-        sum(map(noises.__getitem__, inputs)), pipeline, found, pipeline.model, all_qparams, {}
-    )
+    # What a port loses differs by 20 dB and more from one input to the next, so the worst counts.
+    expected = sum(noises[node] for node in inputs)
+    times = _excess(expected, pipeline, found, pipeline.model, all_qparams, {}, max)
     noises |= {node: noises[node] * times for node in inputs}
     typed = pipeline.typed_outputs
     ports = {
@@ -173,6 +174,7 @@ def _excess(
     model: GraphModule,
     all_qparams: Mapping[str, QParams],
     stand_ins: StandIns,
+    summary: Callable[[list[float]], float] = fmean,
 ) -> float:
     """How many times the expected noise a model shows, when it is run with those errors alone.
 
@@ -182,4 +184,5 @@ def _excess(
     if not expected:
         return 1.0
     known = pipeline.float_results.known
-    return max(measured_noise(model, found.samples, known, all_qparams, stand_ins) / expected, 1.0)
+    noises = measured_noise(model, found.samples, known, all_qparams, stand_ins)
+    return max(summary(noises) / expected, 1.0) if noises else 1.0

@@ -104,23 +104,26 @@ def measured_noise(
     known: Mapping[int, Sequence[object]],
     all_qparams: Mapping[str, QParams],
     stand_ins: StandIns,
-) -> float:
-    """The noise at the outputs if these inputs are rounded, and these nodes have stand-ins.
+) -> list[float]:
+    """Some samples' noise at the outputs, with these inputs rounded and these nodes' stand-ins.
 
     `known` holds the float results of some samples. A step of a stream cannot be run by itself.
     """
     indices = [i for i in samples.order[:MIN_SAMPLES] if i in known and not samples.is_stream]
-    noise, runner = 0.0, FastRunner(model, (), stand_ins)
+    noises, runner = [], FastRunner(model, (), stand_ins)
     for index in indices:
         inputs: list[Any] = list(samples.samples[index])
         for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
             if qparams := all_qparams.get(node.name):
                 inputs[at] = qparams.decode(qparams.encode(inputs[at]))
         results: Sequence[Any] = next(runner.run([inputs]))
-        for got, y in zip(results, known[index], strict=True):
-            if isinstance(y, torch.Tensor) and y.is_floating_point() and y.numel():
-                noise += float(_relative(got - y, y).norm().nan_to_num(0.0, 0.0)) ** 2
-    return noise / max(len(indices), 1)
+        errors = (
+            _relative(got - y, y)
+            for got, y in zip(results, known[index], strict=True)
+            if isinstance(y, torch.Tensor) and y.is_floating_point() and y.numel()
+        )
+        noises.append(sum(float(each.norm().nan_to_num(0.0, 0.0)) ** 2 for each in errors))
+    return noises
 
 
 def _relative(errors: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

@@ -27,7 +27,7 @@ def float_runs(monkeypatch):
 
 def test_the_search_and_its_checks_do_not_run_the_float_model_again(float_runs):
     torch.manual_seed(0)
-    model = nn.Sequential(*(m for _ in range(4) for m in (nn.Linear(32, 32), nn.Tanh()))).eval()
+    model = nn.Sequential(*(m for _ in range(4) for m in (nn.Linear(32, 32), nn.ReLU()))).eval()
     samples = list(randn(16, 128, 32))
     exported = export(model, samples[:1])
     tosagen.quantize(exported, samples, INT16, min_sqnr_db=None)

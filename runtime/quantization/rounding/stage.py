@@ -105,6 +105,8 @@ class Rounding:
 
     def _compensates(self, calls: list[Node], site: WeightSite, settings: Settings) -> bool:
         """That takes time, so it is for noisy weights, and those that make a layer's only noise."""
+        if site.largest > 127:
+            return False
         own = [settings.of(layer) for layer in calls]
         asked = any(each.compensated or each.activations == torch.int16 for each in own)
         if (asked or site.largest < 127) and self._has_rows(calls):

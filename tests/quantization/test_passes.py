@@ -33,9 +33,9 @@ def test_the_search_and_its_checks_do_not_run_the_float_model_again(float_runs):
     tosagen.quantize(exported, samples, INT16, min_sqnr_db=None)
     plain = len(float_runs)
     assert tosagen.chosen_modules(tosagen.quantize(exported, samples, INT16, min_sqnr_db=44))
-    # Compensation runs the samples once more, the gradients two, and the noise of the inputs
-    # and of the weights four each.
-    assert len(float_runs) - plain <= plain + len(samples) + 2 + 4 + 4
+    # Compensation runs the samples once more, the gradients and the weights' noise two each,
+    # and the inputs' noise four.
+    assert len(float_runs) - plain <= plain + len(samples) + 2 + 2 + 4
 
 
 @pytest.mark.parametrize(("factor", "kept"), [(1 + 1e-7, {0, 1}), (1.001, {0})])

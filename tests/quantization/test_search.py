@@ -194,5 +194,5 @@ def test_an_error_in_the_offset_of_a_row_counts_against_the_whole_row():
     x = randn(4, 64)
     model, known = unlift(export(lambda x: x + 100, (x,))), {0: [x + 100]}
     shifted = {"add": lambda node, x, offset: x + offset + 1}
-    (noise,) = measured_noise(model, Ordered([(x,)], False), known, {}, shifted)
+    (noise,) = measured_noise(model, Ordered([(x,)], False), known, {}, shifted, 1)
     assert noise == pytest.approx(1e-4, rel=0.05)

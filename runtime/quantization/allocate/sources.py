@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -19,7 +19,8 @@ from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.allocate.placement import Site
 from tosagen.quantization.noise import rounding_noise
 from tosagen.quantization.observe.attention import as_in_the_file
-from tosagen.quantization.observe.sensitivity import Sensitivity, measured_noise
+from tosagen.quantization.observe.samples import MIN_SAMPLES
+from tosagen.quantization.observe.sensitivity import SAMPLES, Sensitivity, measured_noise
 from tosagen.quantization.pipeline import Pipeline
 from tosagen.quantization.plan import Plan
 from tosagen.quantization.rounding.weights import plain_steps
@@ -98,9 +99,8 @@ def _of_tensors(
     }
     inputs = [node for node in noises if node.op == "placeholder" and not coarsest[node].hint.masks]
     all_qparams = {node.name: plan.all_qparams[coarsest[node].group] for node in inputs}
-    # What a port loses differs by 20 dB and more from one input to the next, so the worst counts.
     expected = sum(noises[node] for node in inputs)
-    times = _excess(expected, pipeline, found, pipeline.model, all_qparams, {}, max)
+    times = _excess(expected, pipeline, found, pipeline.model, all_qparams, {})
     noises |= {node: noises[node] * times for node in inputs}
     typed = pipeline.typed_outputs
     ports = {
@@ -174,7 +174,6 @@ def _excess(
     model: GraphModule,
     all_qparams: Mapping[str, QParams],
     stand_ins: StandIns,
-    summary: Callable[[list[float]], float] = fmean,
 ) -> float:
     """How many times the expected noise a model shows, when it is run with those errors alone.
 
@@ -183,6 +182,8 @@ def _excess(
     """
     if not expected:
         return 1.0
+    # What a port loses differs by 20 dB and more from one input to the next, so the worst counts.
+    count, summary = (MIN_SAMPLES, max) if all_qparams else (SAMPLES, fmean)
     known = pipeline.float_results.known
-    noises = measured_noise(model, found.samples, known, all_qparams, stand_ins)
+    noises = measured_noise(model, found.samples, known, all_qparams, stand_ins, count)
     return max(summary(noises) / expected, 1.0) if noises else 1.0

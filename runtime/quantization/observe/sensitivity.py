@@ -22,10 +22,10 @@ from tosagen.pytorch.graphs.fast_running import FastRunner, StandIns
 from tosagen.pytorch.graphs.running import Runner, Watcher
 from tosagen.pytorch.qdq.qparams import QParams
 from tosagen.quantization.noise import rounding_noise
-from tosagen.quantization.observe.samples import MIN_SAMPLES, Ordered
+from tosagen.quantization.observe.samples import Ordered
 from tosagen.quantization.transform.channels import channel_axis
 
-_SAMPLES, _STEPS = 2, 16
+SAMPLES, _STEPS = 2, 16
 """Ranking tensors takes so many samples, or so many steps from all over a stream."""
 
 
@@ -43,7 +43,7 @@ class Sensitivity:
         self._inputs: dict[Node, torch.Tensor] = {}
         signs = torch.Generator().manual_seed(0)
         order = samples.order
-        order = order[:: ceil(len(order) / _STEPS)] if samples.is_stream else order[:_SAMPLES]
+        order = order[:: ceil(len(order) / _STEPS)] if samples.is_stream else order[:SAMPLES]
         some = [samples.samples[index] for index in order]
         copies = ([x.detach() if torch.is_tensor(x) else x for x in each] for each in some)
         with torch.inference_mode(False), torch.enable_grad():
@@ -104,12 +104,13 @@ def measured_noise(
     known: Mapping[int, Sequence[object]],
     all_qparams: Mapping[str, QParams],
     stand_ins: StandIns,
+    count: int,
 ) -> list[float]:
     """Some samples' noise at the outputs, with these inputs rounded and these nodes' stand-ins.
 
     `known` holds the float results of some samples. A step of a stream cannot be run by itself.
     """
-    indices = [i for i in samples.order[:MIN_SAMPLES] if i in known and not samples.is_stream]
+    indices = [i for i in samples.order[:count] if i in known and not samples.is_stream]
     noises, runner = [], FastRunner(model, (), stand_ins)
     for index in indices:
         inputs: list[Any] = list(samples.samples[index])

@@ -23,7 +23,7 @@ _BAND = 256
 _MIN_DAMPING = 0.01
 _KEPT = 256
 """About so many rows of the first samples show how far the rounding is fitted to them."""
-_STAGES = 16
+_STAGES = 8
 """Each input has its own regression, but so many groups of them share one leverage."""
 _WINDOWS = 4
 """A large image gives about this many windows for each of a filter's weights."""
@@ -126,7 +126,8 @@ class Moments:
         unexplained, powers = torch.eye(rows.shape[1]), torch.zeros(2, 2)
         for block, scales in zip(blocks, (factor.diagonal() * sizes).chunk(_STAGES), strict=True):
             leverage, seen = block @ block.mT, block * scales
-            both = torch.stack([seen, torch.linalg.solve(unexplained - leverage / 2, seen)])
+            root = torch.linalg.cholesky_ex(unexplained - leverage / 2).L
+            both = torch.stack([seen, torch.cholesky_solve(seen, root)])
             powers += torch.stack([x.square().flatten(1).sum(1) for x in (both, both.sum(2))], 1)
             unexplained = unexplained - leverage
-        return float((powers[1] / powers[0]).nan_to_num(1.0).max())
+        return float((powers[1] / powers[0]).nan_to_num(1.0, 1.0).max())

@@ -96,6 +96,7 @@ class Search:
         return self._pick(trials, likely_db)
 
     def _pick(self, trials: list[Trial], likely_db: Callable[[Trial], float]) -> Trial:
+        """Of the trials that passed, each is cheaper than the one before."""
         if passed := [trial for trial in trials if likely_db(trial) >= self._goal]:
             return passed[-1]
         met = [trial for trial in trials if trial.verdict.sqnr_db >= self._goal]
@@ -107,8 +108,9 @@ class Search:
         if likely_db(best) + _CLOSE / 2 < self._goal:
             _LOG.warning(
                 "The samples reach %g dB, but other inputs may have only %.1f. More samples would"
-                " narrow that gap, and validation samples would measure it.",
-                *(self._goal, likely_db(best)),
+                " narrow that gap.",
+                self._goal,
+                likely_db(best),
             )
         return best
 

@@ -178,7 +178,7 @@ def _excess(
     """How many times the expected noise a model shows, when it is run with those errors alone.
 
     Gradients take errors to be independent. But all the pixels of a smooth region have one error,
-    like rows get one error from the weights, and many rows of attention lose the same keys.
+    similar rows get one error from the weights, and many rows of attention lose the same keys.
     """
     if not expected:
         return 1.0
